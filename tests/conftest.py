@@ -9,12 +9,18 @@ import tokenbook
 from support import GPT2, PROSE, SMOLLM2
 from tokenbook.core import DownloadError
 from tokenbook.core.compiled import cache_settings
+from tokenbook.core.cores import take_share_of_cores
 from tokenbook.workflows import TrainRequest, train
 
 os.environ.update(cache_settings() | dict(os.environ))  # for the workers, kernels and commands
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if worker := getattr(config, "workerinput", None):
+        take_share_of_cores(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,6 +37,18 @@ def pytest_collection_modifyitems(config, items):
 def own_state_folder(tmp_path_factory, monkeypatch):
     """No test may change which model the user trained last."""
     monkeypatch.setenv("TOKENBOOK_STATE", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture
+def every_core():
+    """The processes that this test starts may use every core, and not just this worker's share."""
+    if not hasattr(os, "sched_getaffinity"):
+        yield
+        return
+    share = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
+    yield
+    os.sched_setaffinity(0, share)
 
 
 @pytest.fixture(scope="session")

@@ -39,27 +39,6 @@ def attributes(path):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_a_page_loads_with_its_maths_and_pictures_and_fits_a_phone(page, address, name):
-    loaded = []
-    page.on("response", lambda response: loaded.append(response))
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(f"{address}/{name}")
-    expect(page.locator("article h1")).to_have_count(1)
-    formulas = page.locator("article .math").count()
-    expect(page.locator("article .math:has(mjx-container)")).to_have_count(formulas, timeout=30_000)
-    assert page.locator("mjx-merror, .output.stderr, .output.traceback").count() == 0
-    pictures = page.locator("article img").evaluate_all(
-        "all => all.map(i => [i.alt, i.naturalWidth])"
-    )
-    assert all(alt and width for alt, width in pictures)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    sizes = {r.url: int(r.headers["content-length"]) for r in loaded if "mathjax" not in r.url}
-    assert sum(sizes.values()) < 3e6, sizes
-    if name.startswith("chapters/"):
-        assert formulas and len(pictures) + page.locator("iframe").count() >= 3
-
-
-@pytest.mark.parametrize("name", PAGES)
 def test_every_link_leads_somewhere(address, name):
     links = [urlsplit(value) for key, value in attributes(SITE / name) if key in ("href", "src")]
     for link in (link for link in links if not link.scheme):

@@ -49,6 +49,7 @@ def snapshot(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("every_core")
 def test_thirty_submissions_give_the_right_gradebook(tmp_path):
     inbox, rng, expected = tmp_path / "in", random.Random(0), {}
     for number in range(14):

@@ -83,6 +83,15 @@ def test_callers_on_many_threads_each_get_their_own_result_bit_for_bit():
         assert all(pool.map(agrees, range(4)))
 
 
+@needs_kernel
+@pytest.mark.slow
+@pytest.mark.usefixtures("every_core")
+def test_the_same_holds_when_its_threads_have_every_core():
+    """A worker's share may be one core, and then the kernel has nothing to share out."""
+    done = run_python("-m", "pytest", "-n0", __file__, "-k", "equals_the_jax_path or many_threads")
+    assert done.returncode == 0 and "11 passed" in done.stdout, done.stdout
+
+
 PROGRAM = """
 import warnings, numpy as np
 from tokenbook.model import kernel

@@ -21,7 +21,7 @@ ROUNDS, REQUESTS, CLIENTS = 3, 200, 32
 
 
 @pytest.fixture
-def served(tmp_path):
+def served(tmp_path, every_core):
     lm = random_lm(replace(LLAMA, window=256))
     lm.save(tmp_path / "model")
     command = [sys.executable, "-m", "tokenbook", "serve", f"--model={tmp_path / 'model'}"]

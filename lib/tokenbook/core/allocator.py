@@ -1,4 +1,4 @@
-"""A setting of the C library's allocator that speeds up training on a CPU."""
+"""Settings of the C library's allocator that speed up training on a CPU."""
 
 import ctypes
 import platform
@@ -11,6 +11,8 @@ _SETTINGS = (
 )
 KEEP_FREED_MEMORY = {name: str(value) for name, _, value in _SETTINGS}
 """The environment that does `keep_freed_memory` for a child process."""
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""Asks Linux for 2 MB pages, of which far fewer are looked up. Only a new process can."""
 
 
 def keep_freed_memory() -> None:

@@ -9,7 +9,7 @@ import sys
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tokenbook.core.allocator import KEEP_FREED_MEMORY
+from tokenbook.core.allocator import HUGE_PAGES, KEEP_FREED_MEMORY
 from tokenbook.core.compiled import cache_settings
 from tokenbook.core.errors import InputError, TokenbookError
 from tokenbook.core.storage import write_bytes
@@ -56,7 +56,7 @@ def build_site(root: Path, library: Path = _LIBRARY, jobs: int = 1) -> Path:
     quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_VERBOSITY": "error"}
     # A chapter may find a program that another is still writing. It then compiles its own.
     quiet["PYTHONWARNINGS"] = "ignore:Error reading persistent compilation cache"
-    environment = KEEP_FREED_MEMORY | cache_settings() | dict(os.environ) | quiet
+    environment = KEEP_FREED_MEMORY | HUGE_PAGES | cache_settings() | dict(os.environ) | quiet
     if jobs > 1:
         execute_untimed(root, jobs, environment)
     if subprocess.run(command, cwd=root, env=environment, check=False).returncode:

@@ -1,5 +1,6 @@
 """Execute several chapters at once, into the cache in which the book's build then finds them."""
 
+import itertools
 import sys
 import time
 from collections.abc import Mapping
@@ -12,19 +13,21 @@ from jupyter_cache.base import CacheBundleIn, JupyterCacheAbstract
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 
+from tokenbook.core.cores import take_share_of_cores
 from tokenbook.core.errors import TokenbookError
 
-CELL_SECONDS = 1800  # a cell may be training a model while it shares the cores
+CELL_SECONDS = 1800  # a cell may be training a model on a single core
 
 
 def execute_untimed(root: Path, jobs: int, environment: Mapping[str, str]) -> None:
-    """Run the chapters that need it, `jobs` at a time.
+    """Run the chapters that need it, `jobs` at a time, each on its share of the cores.
 
     A chapter with `"timed": true` in its metadata measures the machine, and is left to run alone.
     """
     cache = get_cache(root / "_build" / ".jupyter_cache")
     due = [path for path in sorted(root.glob("chapters/*.ipynb")) if _is_due(path, cache)]
-    pool, failures = ThreadPoolExecutor(jobs), []
+    jobs, shares, failures = max(1, min(jobs, len(due))), itertools.count(), []
+    pool = ThreadPoolExecutor(jobs, initializer=lambda: take_share_of_cores(next(shares), jobs))
     try:
         running = {pool.submit(_execute, path, environment): path for path in due}
         for finished in as_completed(running):

@@ -1,4 +1,4 @@
-"""axe-core, on every page of the built site. The theme's own menus are left out."""
+"""Every page of the built site, loaded once in Chromium. axe-core leaves out the theme's menus."""
 
 import os
 import shutil
@@ -63,9 +63,26 @@ def faults(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_our_own_content_has_no_serious_fault_of_accessibility(page, address, faults, name):
+def test_a_page_loads_whole_fits_a_phone_and_is_accessible(page, address, faults, name):
+    loaded = []
+    page.on("response", lambda response: loaded.append(response))
+    page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{address}/{name}")
-    expect(page.locator("article .math:not(:has(mjx-container))")).to_have_count(0, timeout=30_000)
+    expect(page.locator("article h1")).to_have_count(1)
+    formulas = page.locator("article .math").count()
+    expect(page.locator("article .math:has(mjx-container)")).to_have_count(formulas, timeout=30_000)
+    assert page.locator("mjx-merror, .output.stderr, .output.traceback").count() == 0
+    pictures = page.locator("article img").evaluate_all(
+        "all => all.map(i => [i.alt, i.naturalWidth])"
+    )
+    assert all(alt and width for alt, width in pictures)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    sizes = {r.url: int(r.headers["content-length"]) for r in loaded if "mathjax" not in r.url}
+    assert sum(sizes.values()) < 3e6, sizes
+    if name.startswith("chapters/"):
+        assert formulas and len(pictures) + page.locator("iframe").count() >= 3
+
+    page.set_viewport_size({"width": 1280, "height": 720})
     page.locator("article details").evaluate_all("all => all.forEach(fold => fold.open = true)")
     page.locator("article .highlight pre").evaluate_all(THIN_OUT)
     assert not faults(page)
