@@ -24,13 +24,15 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The ungraded run that ends an exercise set is slow. With `-m slow`, the whole set runs."""
+    """The ungraded run that ends an exercise set is slow. It needs the answers, not the checks."""
     cells = [item for item in items if item.path.parent.name == "solutions"]
     for _, group in itertools.groupby(cells, lambda item: item.path):
+        closing = True
         for item in reversed(list(group)):
-            if item.cell.metadata.get("nbgrader") and config.option.markexpr != "slow":
-                break
-            item.add_marker("slow")
+            grading = item.cell.metadata.get("nbgrader", {})
+            closing = closing and not grading
+            if closing or (config.option.markexpr == "slow" and not grading.get("grade")):
+                item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

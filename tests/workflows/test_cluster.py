@@ -113,6 +113,7 @@ def launch(text_file):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         options["env"] = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
         options["env"].pop("JAX_COMPILATION_CACHE_DIR", None)  # which a job goes without
+        options["env"]["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # so compile in haste
         job = []
         for own in ["--process-id=0"], ["--process-id=1", *last]:
             job.append(subprocess.Popen(command + own, start_new_session=True, **options))
