@@ -42,10 +42,10 @@ def cached(name: str, needs: Sequence[str], *, repo_type: str = "model") -> Path
 
 def download(name: str, files: Sequence[str], *, repo_type: str = "model") -> Path:
     """Fetch the files of a Hub repository that match the patterns in `files`."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors
 
     try:
-        return Path(snapshot_download(name, allow_patterns=list(files), repo_type=repo_type))
+        return _snapshot(name, list(files), repo_type)
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise DownloadError(
             f"{name} is neither a folder here nor a {repo_type} that the Hub lets you read. "
@@ -57,3 +57,25 @@ def download(name: str, files: Sequence[str], *, repo_type: str = "model") -> Pa
             f"({type(error).__name__}). Check the name and the network, set HF_ENDPOINT to a "
             "mirror, or give a folder."
         ) from error
+
+
+def _snapshot(name: str, patterns: list[str], repo_type: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download, list_repo_files, snapshot_download
+    from huggingface_hub.utils import filter_repo_objects
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns, repo_type=repo_type))
+    except errors.LocalEntryNotFoundError as error:
+        cause = error.__cause__
+        if not isinstance(cause, errors.HfHubHTTPError) or cause.response.status_code != 404:
+            raise
+        # A caching mirror may name a latest commit that it cannot list, and still serve the branch.
+        listed = list_repo_files(name, repo_type=repo_type)
+        wanted = list(filter_repo_objects(listed, allow_patterns=patterns))
+        if not wanted:
+            raise
+    first = Path(hf_hub_download(name, wanted[0], repo_type=repo_type))
+    folder = first.parents[wanted[0].count("/")]
+    for file in wanted[1:]:  # the folder is named for its commit, and all must come from that one
+        hf_hub_download(name, file, repo_type=repo_type, revision=folder.name)
+    return folder
