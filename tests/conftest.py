@@ -25,13 +25,14 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     """The ungraded run that ends an exercise set is slow. It needs the answers, not the checks."""
+    slow_run = config.option.markexpr.startswith("slow")
     cells = [item for item in items if item.path.parent.name == "solutions"]
     for _, group in itertools.groupby(cells, lambda item: item.path):
         closing = True
         for item in reversed(list(group)):
             grading = item.cell.metadata.get("nbgrader", {})
             closing = closing and not grading
-            if closing or (config.option.markexpr == "slow" and not grading.get("grade")):
+            if closing or (slow_run and not grading.get("grade")):
                 item.add_marker("slow")
 
 

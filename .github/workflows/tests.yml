@@ -32,7 +32,7 @@ jobs:
   everything:
     if: github.event_name != 'schedule'
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 120
     env:
       TOKENBOOK_BROWSER: /usr/bin/google-chrome  # the runner has it, and its Chromium is a snap
     steps:
@@ -41,6 +41,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/set-up
       - run: bash .ci/run
+      - run: python -m uv run pytest -m exhaustive
 
   # pyproject.toml fixes the versions by a date, but pip, and so Colab, takes the newest in range.
   newest:

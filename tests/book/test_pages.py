@@ -8,7 +8,7 @@ import tarfile
 import pytest
 from playwright.sync_api import expect
 
-from support import PAGES
+from support import PAGES, later_sets_exhaustive
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,7 @@ def faults(tmp_path_factory):
     return find
 
 
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("name", later_sets_exhaustive(PAGES))
 def test_a_page_loads_whole_fits_a_phone_and_is_accessible(page, address, faults, name):
     loaded = []
     page.on("response", lambda response: loaded.append(response))

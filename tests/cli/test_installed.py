@@ -39,7 +39,7 @@ def run_notebook(python, path):
     return "".join(o.get("text", "") for cell in notebook.cells for o in cell.get("outputs", []))
 
 
-@pytest.fixture(params=["wheel", "git"])
+@pytest.fixture(params=["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
 def installed(request, tmp_path, monkeypatch):
     """The `tokenbook` command of a new environment that holds only what the package asks for."""
     uv = [sys.executable, "-m", "uv"]
@@ -74,6 +74,7 @@ def test_train_generate_audit_init_and_grade(installed, tmp_path):
     assert json.loads(run(installed, "grade", "--json", cwd=tmp_path / "work"))["points"] == 14
 
 
+@pytest.mark.exhaustive
 def test_a_published_notebook_installs_what_it_needs_in_a_bare_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_COMPILE", "0")  # which would take most of the time
     commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()

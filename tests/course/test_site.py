@@ -9,6 +9,7 @@ from tokenbook.course.site import build_site
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_build_runs_only_what_changed_and_nothing_outside_the_book(tmp_path):
     root, library, log = tmp_path / "root", tmp_path / "library", tmp_path / "log"
     shutil.copytree(ROOT / "book" / "_static", root / "book" / "_static")
