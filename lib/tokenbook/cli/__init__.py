@@ -7,7 +7,19 @@ import warnings
 
 import typer
 
-from tokenbook.cli import audit, book, chat, count, fetch, generate, grade, init, serve, train
+from tokenbook.cli import (
+    audit,
+    book,
+    chat,
+    count,
+    fetch,
+    generate,
+    grade,
+    gradebook,
+    init,
+    serve,
+    train,
+)
 from tokenbook.cli.output import say
 from tokenbook.core.errors import TokenbookError, TokenbookWarning
 
@@ -30,7 +42,7 @@ for command in (
     fetch.fetch,
     init.init,
     grade.grade,
-    grade.gradebook,
+    gradebook.gradebook,
 ):
     app.command()(command)
 

@@ -1,14 +1,11 @@
-"""`tokenbook grade` and `tokenbook gradebook`."""
+"""`tokenbook grade`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from tokenbook.cli.output import Json, say, show, show_json
-
-if TYPE_CHECKING:
-    from tokenbook.course.grading import Grade
 
 Timeout = Annotated[float, Option(help="The seconds that one cell may take.")]
 
@@ -47,25 +44,3 @@ def grade(
             show(f"Next: {unfinished[0]}")
     if any(result.error for result in grades):
         raise Exit(1)
-
-
-def gradebook(
-    submissions: Annotated[Path, Argument(help="It holds a folder or a file for each learner.")],
-    out: Annotated[Path, Option(help="A new or empty folder for the results.")] = Path("grades"),
-    sets: Annotated[
-        list[str] | None, Option("--set", help="A set that counts, such as 2. May repeat.")
-    ] = None,
-    timeout: Timeout = 60,
-    jobs: Annotated[int, Option(help="How many notebooks to run at once.")] = 1,
-) -> None:
-    """Grade a class into a CSV, with feedback. This runs their code, and is no sandbox."""
-    from tokenbook.course.grading import grade_class
-
-    def progress(result: "Grade") -> None:
-        if result.checks or result.error:
-            say(result.describe().partition("\n")[0] if result.checks else f"{result.error}")
-
-    book = grade_class(submissions, out, sets or (), timeout=timeout, jobs=jobs, on_grade=progress)
-    noted = sum(bool(report.notes) for report in book.reports)
-    show(f"{len(book.reports)} learners, out of {book.max_points} points: {out / 'gradebook.csv'}")
-    show(f"Feedback is in {out / 'feedback'}. Rows with a note to read: {noted}.")

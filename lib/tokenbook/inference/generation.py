@@ -47,6 +47,7 @@ class Reply:
         limit: int,
         end_ids: Collection[int],
         stop: str | Sequence[str] | None,
+        prompt: Sequence[int] = (),
     ) -> None:
         self.token_ids: list[int] = []
         self.pieces: list[str] = []

@@ -127,7 +127,7 @@ class Engine:
                 "must also hold the reply. Shorten the prompt, or raise cache_tokens."
             )
         limit = min(max_new_tokens, self.window - len(ids))
-        reply = Reply(self.lm.tokenizer, limit, self.lm.end_ids, stop)
+        reply = Reply(self.lm.tokenizer, limit, self.lm.end_ids, stop, ids)
         return Request(next(self._ids), ids, sampling or Sampling(), reply, self.clock())
 
     def enqueue(self, request: Request) -> None:

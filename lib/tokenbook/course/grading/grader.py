@@ -1,6 +1,6 @@
 """From a learner's notebook to points and reasons. The notebook itself is never changed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from tokenbook.core.errors import FormatError, InputError, TokenbookError, check_number
@@ -36,7 +36,11 @@ def is_submitted(relative: Path) -> bool:
 
 
 def grade_notebook(
-    path: StrPath, timeout: float = DEFAULT_TIMEOUT, *, only: Collection[str] = ()
+    path: StrPath,
+    timeout: float = DEFAULT_TIMEOUT,
+    *,
+    only: Collection[str] = (),
+    run: Callable[[Sequence[Step], Path, float], dict[Step, Verdict]] = run_steps,
 ) -> Grade:
     """Run a copy of the notebook, giving each cell `timeout` seconds. This is no sandbox.
 
@@ -52,7 +56,7 @@ def grade_notebook(
         if is_untouched(path):
             return Grade(str(path), name, _no_points(name, NOT_ATTEMPTED))
         steps, notes = steps_to_run(work, content.read_notebook(content.solutions()[name]))
-        verdicts = run_steps(steps, path.resolve().parent, timeout)
+        verdicts = run(steps, path.resolve().parent, timeout)
     except TokenbookError as error:
         if name not in content.solutions():
             return Grade(str(path), None, error=str(error))
