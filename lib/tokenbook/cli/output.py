@@ -14,6 +14,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on std
 Encoding = Annotated[
     str | None, typer.Option(help="The files' encoding, such as gb18030. Detected by default.")
 ]
+Field = Annotated[
+    str | None,
+    typer.Option(help="The field or column of each record to read. Commas join several."),
+]
+Raw = Annotated[bool, typer.Option("--raw", help="Take each file as it is, not as records.")]
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -19,6 +19,8 @@ class Corpus:
     name: str
     documents: tuple[str, ...] = field(repr=False)
     credit: str = ""
+    readings: tuple[str, ...] = ()
+    """A few lines for the user that say how the files were read."""
 
     @property
     def text(self) -> str:
@@ -57,7 +59,13 @@ class Corpus:
         )
 
 
-def read_corpus(paths: Sequence[StrPath], encoding: str | None = None) -> Corpus:
+def read_corpus(
+    paths: Sequence[StrPath],
+    encoding: str | None = None,
+    *,
+    field: str | None = None,
+    raw: bool = False,
+) -> Corpus:
     """A corpus of the user's files and folders, one document to a file, up to 1 GiB in all."""
     files = find_files(paths)
     check_size(sum(path.stat().st_size for path in files), "The sum of the files")
