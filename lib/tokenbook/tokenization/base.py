@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tokenbook.core.errors import InputError
 from tokenbook.core.storage import StrPath, refuse_overwrite, write_bytes, write_json
-from tokenbook.tokenization.chat import Message, render_chat
+from tokenbook.tokenization.chat import Message, Tools, render_chat
 from tokenbook.tokenization.chunks import cut_safely
 
 END_OF_TEXT = "<|endoftext|>"
@@ -80,13 +80,15 @@ class Tokenizer(ABC):
             ids += [self.special_ids[part]] if part in self.special_ids else self.encode(part)
         return ids
 
-    def encode_chat(self, messages: Sequence[Message], *, add_reply: bool = True) -> list[int]:
+    def encode_chat(
+        self, messages: Sequence[Message], *, add_reply: bool = True, tools: Tools = None
+    ) -> list[int]:
         """The ids of a conversation, in the model's own template, ready for it to reply.
 
         Only the template can produce special tokens: one typed in a message stays text.
         """
         parts = render_chat(
-            self.chat_template, messages, self.special_ids, self.settings, add_reply
+            self.chat_template, messages, self.special_ids, self.settings, add_reply, tools
         )
         return [token for part in parts for token in self.encode(part, allow_special=True)]
 

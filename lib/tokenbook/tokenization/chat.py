@@ -13,7 +13,8 @@ from tokenbook.core.errors import FormatError, InputError
 if TYPE_CHECKING:
     from jinja2 import Template
 
-Message = Mapping[str, str]
+Message = Mapping[str, Any]
+Tools = Sequence[Mapping[str, Any]] | None
 
 
 def render_chat(
@@ -22,6 +23,7 @@ def render_chat(
     special: Collection[str],
     settings: Mapping[str, Any],
     add_reply: bool,
+    tools: Tools = None,
 ) -> list[str]:
     """The prompt, cut inside each special token that a message types, so that none can match."""
     if template is None:
@@ -31,15 +33,23 @@ def render_chat(
     check_messages(messages)
     cut = uuid.uuid4().hex
     typed = re.compile(f"(?={'|'.join(map(re.escape, special)) or '(?!)'}).", re.DOTALL)
-    defused = [
-        {key: typed.sub(rf"\g<0>{cut}", value) for key, value in message.items()}
-        for message in messages
-    ]
+
+    def defuse(value: Any) -> Any:
+        if isinstance(value, str):
+            return typed.sub(rf"\g<0>{cut}", value)
+        if isinstance(value, Mapping):
+            return {defuse(key): defuse(item) for key, item in value.items()}
+        return [defuse(item) for item in value] if isinstance(value, list | tuple) else value
+
     names = {key: token_name(value) for key, value in settings.items() if key.endswith("_token")}
     tokens = {key: name for key, name in names.items() if name}
     try:
         text = _compile(template).render(
-            messages=defused, add_generation_prompt=add_reply, **tokens
+            messages=defuse(list(messages)),
+            tools=defuse(tools),
+            documents=None,
+            add_generation_prompt=add_reply,
+            **tokens,
         )
     except InputError:
         raise
@@ -60,8 +70,9 @@ def check_messages(messages: Sequence[Message]) -> None:
     def is_message(message: object) -> bool:
         return (
             isinstance(message, Mapping)
-            and {"role", "content"} <= message.keys()
-            and all(isinstance(value, str) for value in message.values())
+            and isinstance(message.get("role"), str)
+            and isinstance(message.get("content"), str | list | Mapping | None)
+            and len(message) > 1
         )
 
     if not (isinstance(messages, Sequence) and messages and all(map(is_message, messages))):

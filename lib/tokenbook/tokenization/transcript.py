@@ -1,20 +1,36 @@
 """A chat as a prompt, for any model: one with no chat template gets a plain transcript."""
 
+import json
 from collections.abc import Sequence
 
 from tokenbook.tokenization.base import Tokenizer
-from tokenbook.tokenization.chat import Message, check_messages
+from tokenbook.tokenization.chat import Message, Tools, check_messages
 
 
 def chat_ids(
-    tokenizer: Tokenizer, messages: Sequence[Message], *, add_reply: bool = True
+    tokenizer: Tokenizer,
+    messages: Sequence[Message],
+    *,
+    add_reply: bool = True,
+    tools: Tools = None,
 ) -> list[int]:
     """The ids of a conversation."""
     if tokenizer.chat_template is not None:
-        return tokenizer.encode_chat(messages, add_reply=add_reply)
+        return tokenizer.encode_chat(messages, add_reply=add_reply, tools=tools)
     check_messages(messages)
-    turns = [f"{message['role'].title()}: {message['content'].strip()}\n" for message in messages]
+    listed = [{"role": "tools", "content": tools}] if tools else []
+    turns = [f"{message['role'].title()}: {_said(message)}\n" for message in [*listed, *messages]]
     return [*tokenizer.start_ids, *tokenizer.encode("".join(turns) + "Assistant:" * add_reply)]
+
+
+def _said(message: Message) -> str:
+    """A message's text and its calls. What is not text is written as JSON."""
+    parts = (message.get(key) for key in ("content", "tool_calls", "function_call"))
+    return " ".join(
+        part.strip() if isinstance(part, str) else json.dumps(part, ensure_ascii=False)
+        for part in parts
+        if part
+    )
 
 
 def chat_stops(tokenizer: Tokenizer) -> list[str]:
