@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from tokenbook.core.errors import FormatError, InputError, TokenbookError, check_number
+from tokenbook.core.errors import InputError, TokenbookError, check_number
 from tokenbook.core.storage import StrPath
 from tokenbook.course import content
 from tokenbook.course.checking.attempt import NOT_ATTEMPTED
@@ -50,7 +50,9 @@ def grade_notebook(
     path, name = Path(path), Path(path).stem
     try:
         work = content.read_notebook(path)
-        name = _exercise_set(work, path)
+        if (found := _exercise_set(work)) is None:
+            return Grade(str(path), None, notes=["This is not one of the course's exercise sets."])
+        name = found
         if only and name not in only:
             return Grade(str(path), name)
         if is_untouched(path):
@@ -102,7 +104,7 @@ def _is_exercise(path: Path) -> bool:
     return path.exists() and path.resolve().parent.name != "chapters"
 
 
-def _exercise_set(work: Notebook, path: Path) -> str:
+def _exercise_set(work: Notebook) -> str | None:
     """Known by its stamp, or else by its cells, since some editors drop metadata."""
     names = content.solutions()
     stamped = work["metadata"].get("tokenbook", {}).get("exercise_set")
@@ -111,7 +113,7 @@ def _exercise_set(work: Notebook, path: Path) -> str:
     for name in sorted(names, key=lambda name: name != stamped):
         if name == stamped or name[:2] in numbers or f'check("{name[:2]}.' in code:
             return name
-    raise FormatError(f"{path} is a notebook, but not one of the course's exercise sets.")
+    return None
 
 
 def _reason(step: Step, verdict: Verdict, timeout: float) -> str:
