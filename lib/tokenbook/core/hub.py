@@ -7,7 +7,21 @@ from pathlib import Path
 from tokenbook.core.errors import DownloadError, InputError
 from tokenbook.core.storage import StrPath
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+REVISIONS = {
+    "FacebookAI/xlm-roberta-base": "e73636d4f797dec63c3081bb6ed5c7b0bb3f2089",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "google-bert/bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
+    "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+}
+"""The commits that the book's claims were measured on. Any other name gets its main branch."""
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+# Only the Hub's oldest models answer to a name with no owner.
+_OWNERLESS = re.compile(
+    r"(distil)?gpt2(-(medium|large|xl))?|openai-gpt|t5-(small|base|large|3b|11b)"
+    r"|(distil|al|camem|xlm-)?(bert|roberta|xlnet)-(base|x*large)"
+    r"(-(multilingual|uncased|cased|chinese|german|v1|v2))*"
+)
 
 
 def resolve_folder(source: StrPath, files: Sequence[str], *, needs: Sequence[str]) -> Path:
@@ -23,17 +37,35 @@ def resolve_folder(source: StrPath, files: Sequence[str], *, needs: Sequence[str
         return path
     if path.exists():
         raise InputError(f"{source} is a file. Give the folder that holds it.")
-    if not isinstance(source, str) or not _HUB_NAME.fullmatch(source):
+    if not _is_hub_name(source):
         raise InputError(f"There is no folder {source}, and it is not a Hub name (owner/model).")
-    return cached(source, needs) or download(source, files)
+    if folder := cached(str(source), needs):
+        return folder
+    if path.parent.name and path.parent.is_dir() and source not in REVISIONS:
+        raise InputError(
+            f"There is no folder {source}: no such folder is in {path.parent.absolute()}. "
+            "If you mean the Hub's model of that name, run this from another folder."
+        )
+    return download(str(source), files)
+
+
+def _is_hub_name(source: StrPath) -> bool:
+    """A mistyped path may be a private name, so what looks like one is never sent to the Hub."""
+    return (
+        isinstance(source, str)
+        and bool(_HUB_NAME.fullmatch(source) or _OWNERLESS.fullmatch(source))
+        and not source.startswith("runs/")  # where `train` writes
+        and not source.endswith((".json", ".model", ".safetensors"))
+    )
 
 
 def cached(name: str, needs: Sequence[str], *, repo_type: str = "model") -> Path | None:
     """The cached copy of a Hub repository, if it holds all the files of `needs`."""
     from huggingface_hub import try_to_load_from_cache
 
+    where = {"repo_type": repo_type, "revision": REVISIONS.get(name)}
     try:
-        found = [try_to_load_from_cache(name, file, repo_type=repo_type) for file in needs]
+        found = [try_to_load_from_cache(name, file, **where) for file in needs]
     except ValueError:  # not a valid name, which `download` reports
         return None
     paths = [Path(path) for path in found if isinstance(path, str)]
@@ -63,8 +95,11 @@ def _snapshot(name: str, patterns: list[str], repo_type: str) -> Path:
     from huggingface_hub import errors, hf_hub_download, list_repo_files, snapshot_download
     from huggingface_hub.utils import filter_repo_objects
 
+    revision = REVISIONS.get(name)
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns, repo_type=repo_type))
+        return Path(
+            snapshot_download(name, allow_patterns=patterns, repo_type=repo_type, revision=revision)
+        )
     except errors.LocalEntryNotFoundError as error:
         cause = error.__cause__
         if not isinstance(cause, errors.HfHubHTTPError) or cause.response.status_code != 404:
@@ -74,7 +109,7 @@ def _snapshot(name: str, patterns: list[str], repo_type: str) -> Path:
         wanted = list(filter_repo_objects(listed, allow_patterns=patterns))
         if not wanted:
             raise
-    first = Path(hf_hub_download(name, wanted[0], repo_type=repo_type))
+    first = Path(hf_hub_download(name, wanted[0], repo_type=repo_type, revision=revision))
     folder = first.parents[wanted[0].count("/")]
     for file in wanted[1:]:  # the folder is named for its commit, and all must come from that one
         hf_hub_download(name, file, repo_type=repo_type, revision=folder.name)
