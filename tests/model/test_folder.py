@@ -119,6 +119,31 @@ def test_both_places_for_rope_theta_agree():
     record = config_to_json(replace(LLAMA, rope_theta=123.0))
     nested = {"rope_parameters": {"rope_theta": record.pop("rope_theta"), "rope_type": "default"}}
     assert config_from_json(record | nested) == replace(LLAMA, rope_theta=123.0)
+    older = {"rope_theta": 5.0, "rope_scaling": nested["rope_parameters"]}
+    assert config_from_json(record | older) == replace(LLAMA, rope_theta=123.0)
+
+
+@pytest.mark.parametrize(
+    ("in_config", "in_generation_config", "ends"),
+    [(7, None, {7, 256}), ([7, 8], None, {7, 8, 256}), (7, 9, {9, 256}), (None, None, {256})],
+)
+def test_the_end_tokens_of_the_config_and_of_the_tokenizer_both_end_a_reply(
+    folder, in_config, in_generation_config, ends
+):
+    edit_config(folder, eos_token_id=in_config)
+    generation = json.dumps({"eos_token_id": in_generation_config})
+    (folder / "generation_config.json").write_bytes(generation.encode())
+    assert tokenbook.load(folder).end_ids == ends
+
+
+@pytest.mark.parametrize("config", [LLAMA, GPT])
+def test_tied_weights_may_be_stored_as_the_head_alone(config, tmp_path):
+    random_lm(config).save(tmp_path)
+    name = "model.embed_tokens.weight" if config is LLAMA else "transformer.wte.weight"
+    edit_tensors(tmp_path, lambda t: t.update({"lm_head.weight": t.pop(name)}))
+    np.testing.assert_array_equal(
+        tokenbook.load(tmp_path, "float32").logits(IDS), random_lm(config).logits(IDS)
+    )
 
 
 @pytest.mark.parametrize(
@@ -128,6 +153,11 @@ def test_both_places_for_rope_theta_agree():
         ({"rope_scaling": {"rope_type": "llama3"}}, "rope_type to 'llama3'"),
         ({"rope_scaling": {"type": "linear"}}, "rope_type to 'linear'"),
         ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type to 'yarn'"),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "each kind of layer"),
+        ({"rope_scaling": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor to 0.5"),
+        ({"layer_types": ["full_attention", "linear_attention"]}, "layer_types to 'linear"),
+        ({"is_causal": False}, "is_causal to False"),
+        ({"auto_map": {"AutoModelForCausalLM": "modeling.Own"}}, "auto_map"),
         ({"hidden_act": "relu"}, "hidden_act to 'relu'"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"hidden_size": "wide"}, "bad value"),

@@ -59,6 +59,9 @@ def config_from_json(record: Record) -> ModelConfig:
     """Read a config.json. A setting that would change the model's output is never ignored."""
     _require(record.get("model_type"), "model_type", "llama", "gpt2")
     _require(record.get("quantization_config"), "quantization_config", None)
+    _require(record.get("auto_map") or None, "auto_map", None)  # the model is someone's own code
+    _require(record.get("is_causal", True), "is_causal", True)
+    _require(record.get("sliding_window"), "sliding_window", None)
     try:
         return _llama(record) if record["model_type"] == "llama" else _gpt2(record)
     except KeyError as error:
@@ -76,14 +79,16 @@ def _require(value: object, name: str, *supported: object) -> None:
 
 
 def _llama(record: Record) -> ModelConfig:
-    rope = {"rope_theta": 10_000.0, **record, **(record.get("rope_parameters") or {})}
-    scaling = record.get("rope_scaling") or rope
+    nested = record.get("rope_scaling") or record.get("rope_parameters") or {}
+    rope = {"rope_theta": 10_000.0, **record, **nested}  # the order that `transformers` follows
     bias = record.get("attention_bias", False)
-    _require(scaling.get("rope_type", scaling.get("type", "default")), "rope_type", "default")
+    _require(rope.get("rope_type", nested.get("type", "default")), "rope_type", "default")
+    _require(nested.get("full_attention"), "rotary settings for each kind of layer", None)
+    for kind in record.get("layer_types") or ():
+        _require(kind, "layer_types", "full_attention")
     _require(rope.get("partial_rotary_factor", 1), "partial_rotary_factor", 1)
     _require(record.get("rope_interleaved", False), "rope_interleaved", False)
-    _require(record.get("hidden_act", "silu"), "hidden_act", "silu")
-    _require(record.get("sliding_window"), "sliding_window", None)
+    _require(record.get("hidden_act", "silu"), "hidden_act", "silu", "swish")
     _require(record.get("mlp_bias", False), "mlp_bias", bias)
     heads = record["num_attention_heads"]
     return ModelConfig(
