@@ -1,11 +1,14 @@
 import json
 import subprocess
 import sys
+import tomllib
 from types import SimpleNamespace
 
 import nbformat
 import pytest
+from packaging.requirements import Requirement
 
+from support import ROOT
 from tokenbook.core import InputError
 from tokenbook.course import content
 from tokenbook.course.handouts import handout, is_untouched
@@ -116,6 +119,7 @@ def test_with_no_address_nothing_is_installed_or_linked_to():
         ({"jax": "0.7", "jax_cuda12_plugin": "0.7"}, ["jax[cuda12]>=1,<2"]),
         ({"jax": "2.1", "libtpu": "9"}, ["jax[tpu]>=1,<2"]),
         ({"jax": "0.7"}, []),
+        ({"jax": "0.7", "numpy": "2.0", "ipykernel": "6.17"}, ["ipykernel==6.17", "numpy==2.0"]),
         ({"Tokenbook": "0.1"}, None),
     ],
 )
@@ -124,7 +128,7 @@ def test_the_install_cell_keeps_a_jax_that_will_do(monkeypatch, present, pins):
 
     def pip(command, **_):
         commands.append(command)
-        return SimpleNamespace(returncode=0)
+        return SimpleNamespace(returncode=0, stderr=b"")
 
     found = [SimpleNamespace(name=name, version=version) for name, version in present.items()]
     monkeypatch.setattr("importlib.metadata.distributions", lambda: found)
@@ -132,6 +136,29 @@ def test_the_install_cell_keeps_a_jax_that_will_do(monkeypatch, present, pins):
     install_tokenbook("ours", ">=1,<2")
     start = [sys.executable, "-m", "pip", "install", "--quiet", "ours"]
     assert commands == ([] if pins is None else [start + pins])
+
+
+def test_the_install_cell_replaces_a_numpy_that_is_too_old(monkeypatch):
+    numpy = SimpleNamespace(name="numpy", version="1.26")
+
+    def pip(command, **_):
+        if "numpy==1.26" in command:
+            return SimpleNamespace(returncode=1, stderr=b"ERROR: ResolutionImpossible")
+        numpy.version = "2.3"
+        return SimpleNamespace(returncode=0, stderr=b"")
+
+    monkeypatch.setattr("importlib.metadata.distributions", lambda: [numpy])
+    monkeypatch.setattr(subprocess, "run", pip)
+    with pytest.raises(RuntimeError, match="load the new numpy"):
+        install_tokenbook("ours", ">=1")
+
+
+@pytest.mark.parametrize("pin", ["ipykernel==6.17.1", "ipython==7.34.0", "numpy==2.0.2"])
+def test_the_package_accepts_what_colab_runs(pin):
+    name, version = pin.split("==")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    (ours,) = (r for r in map(Requirement, project["dependencies"]) if r.name == name)
+    assert version in ours.specifier
 
 
 def test_the_install_cell_reports_a_failure_and_a_module_that_went_stale(monkeypatch):
@@ -144,7 +171,7 @@ def test_the_install_cell_reports_a_failure_and_a_module_that_went_stale(monkeyp
 
     def upgrade(*_, **__):
         jax.version = "1.0"
-        return SimpleNamespace(returncode=0)
+        return SimpleNamespace(returncode=0, stderr=b"")
 
     monkeypatch.setattr(subprocess, "run", upgrade)
     with pytest.raises(RuntimeError, match="Restart the kernel to load the new jax"):

@@ -2,7 +2,7 @@
 
 
 def install_tokenbook(requirement: str, supported_jax: str) -> None:
-    """Install Tokenbook unless it is here, and keep the JAX that this runtime came with."""
+    """Install Tokenbook unless it is here, keeping this runtime's JAX, NumPy and kernel."""
     import importlib.metadata
     import subprocess
     import sys
@@ -27,11 +27,17 @@ def install_tokenbook(requirement: str, supported_jax: str) -> None:
         print(f"Replacing JAX {before['jax']}, since Tokenbook needs {supported_jax}.")
     print("Installing Tokenbook, which takes a minute or two...")
     command = [sys.executable, "-m", "pip", "install", "--quiet", *wanted]
-    done = subprocess.run(command, capture_output=True, check=False)
+    in_use = "ipykernel", "ipython", "matplotlib", "numpy", "scipy"  # a new one needs a restart
+    kept = [f"{name}=={before[name]}" for name in in_use if name in before]
+    done = subprocess.run(command + kept, capture_output=True, check=False)
+    if b"ResolutionImpossible" in done.stderr:  # one of them is too old to keep
+        done = subprocess.run(command, capture_output=True, check=False)
     if done.returncode:
         raise RuntimeError(f"pip failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
     importlib.invalidate_caches()
     after = installed()
+    for module in [name for name in sys.modules if name.partition(".")[0] == "chardet"]:
+        del sys.modules[module]  # `requests` may have imported an older one
     stale = [n for n in ("jax", "matplotlib", "numpy", "scipy") if n in sys.modules]
     if stale := [name for name in stale if before.get(name) != after.get(name)]:
         raise RuntimeError(f"Installed. Restart the kernel to load the new {' and '.join(stale)}.")
