@@ -56,13 +56,13 @@ def every_core():
 
 @pytest.fixture(scope="session")
 def fetch():
-    """Call a loader, and skip visibly if it cannot download. In CI only SmolLM2 may be missing."""
+    """Call a loader, and skip visibly if it cannot download. In CI nothing may be missing."""
 
     def call(loader, name):
         try:
             return loader(name)
         except DownloadError as error:
-            if os.environ.get("CI") and name != SMOLLM2:
+            if os.environ.get("CI"):
                 raise
             pytest.skip(f"NOT TESTED: {error}")
 

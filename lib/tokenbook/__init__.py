@@ -1,9 +1,11 @@
 """Tokenbook: how language models read, write and cost."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from tokenbook.core import TokenbookError, TokenbookWarning
 from tokenbook.core.lazy import lazy_names
+from tokenbook.core.notebooks import share_gpu
 
 if TYPE_CHECKING:
     from tokenbook.data import load_corpus, read_text
@@ -18,6 +20,9 @@ __all__ = [
     "load_tokenizer",
     "read_text",
 ]
+
+if "ipykernel" in sys.modules:
+    share_gpu()
 
 __getattr__ = lazy_names(
     __name__,

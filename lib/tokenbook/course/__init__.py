@@ -1,8 +1,12 @@
-"""What the notebooks import: checks, figures, and the models that chapters share."""
+"""What the notebooks import: checks, figures, and the models that chapters share.
+
+Importing it also gives JAX the settings that every chapter and exercise set relies on.
+"""
 
 from typing import TYPE_CHECKING
 
 from tokenbook.core.lazy import lazy_names
+from tokenbook.core.notebooks import multiply_exactly, share_gpu
 
 if TYPE_CHECKING:
     from tokenbook.course.checking.registry import check
@@ -24,6 +28,9 @@ __all__ = [
     "token_label",
     "trained_model",
 ]
+
+share_gpu()
+multiply_exactly()
 
 __getattr__ = lazy_names(
     __name__,

@@ -4,32 +4,37 @@ import hashlib
 import os
 import subprocess
 import sys
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import filelock
 import jax
 
 from tokenbook.core.errors import DownloadError
+from tokenbook.core.fingerprint import LIBRARY, source_hash
 from tokenbook.core.storage import cache_folder
-from tokenbook.course.downloads import GPT2, SMOLLM2
+from tokenbook.course.downloads import SMOLLM2
 from tokenbook.inference import LanguageModel, load
 
 if TYPE_CHECKING:
     from tokenbook.workflows import TrainResult
 
+_TRAINING_USES = {"core", "data", "model", "tokenization", "training", "workflows"}
+
 
 def trained_model(corpus: str = "shakespeare", size: str = "tiny") -> "TrainResult":
-    """What `tokenbook train --corpus CORPUS --size SIZE` makes. The first call trains it."""
+    """What `tokenbook train --corpus CORPUS --size SIZE` makes, in float32.
+
+    The first call trains it, and so does the first after any change to the code that trains.
+    """
     # Imported here, so that a notebook with only a pretrained model does not wait for them.
     from tokenbook.training.sizes import SIZES
     from tokenbook.workflows import TrainRequest, train
     from tokenbook.workflows.opening import METRICS_FILE
 
     request = TrainRequest(corpus=corpus, size=size)
-    library = Path(__file__).resolve().parents[1]
-    sources = (library / "training" / name for name in ("optimizer.py", "head_start.py"))
-    recipe = repr(SIZES[size]).encode() + b"".join(map(Path.read_bytes, sources))
+    code = source_hash(LIBRARY, lambda path: path.parts[0] in _TRAINING_USES)
+    recipe = f"{SIZES[size]!r} {code}".encode()
     folder = cache_folder() / "models" / f"{corpus}-{size}-{hashlib.sha256(recipe).hexdigest()[:8]}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):  # a second notebook waits for the first
@@ -40,15 +45,17 @@ def trained_model(corpus: str = "shakespeare", size: str = "tiny") -> "TrainResu
             command += [f"--corpus={corpus}", f"--size={size}"]
             own_state = os.environ | {"TOKENBOOK_STATE": str(folder)}  # not the user's last model
             subprocess.run(command, env=own_state, capture_output=True, check=False)
-        return train(request, folder, resume=True)
+        result = train(request, folder, resume=True)
+    if result.lm.model.dtype != "float32":  # an accelerator's default is bfloat16
+        return replace(result, lm=load(folder, "float32"))
+    return result
 
 
 def pretrained_model() -> tuple[str, LanguageModel]:
-    """A name and SmolLM2-135M-Instruct, in float32. Failing that, GPT-2, with a notice."""
+    """The name "SmolLM2", and SmolLM2-135M-Instruct in float32."""
     try:
         return "SmolLM2", load(SMOLLM2, "float32")
-    except DownloadError:
-        print(
-            "SmolLM2 could not be fetched, so GPT-2 stands in. Results will differ from the text."
-        )
-        return "GPT-2", load(GPT2, "float32")
+    except DownloadError as error:
+        raise DownloadError(
+            f"This notebook needs SmolLM2 (270 MB), which `tokenbook fetch` downloads. {error}"
+        ) from None

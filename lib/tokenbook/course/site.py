@@ -1,7 +1,6 @@
 """Build the book into a static site."""
 
 import functools
-import hashlib
 import os
 import shutil
 import subprocess
@@ -12,15 +11,15 @@ from pathlib import Path
 from tokenbook.core.allocator import HUGE_PAGES, KEEP_FREED_MEMORY
 from tokenbook.core.compiled import cache_settings
 from tokenbook.core.errors import InputError, TokenbookError
+from tokenbook.core.fingerprint import LIBRARY, source_hash
 from tokenbook.core.storage import write_bytes
 from tokenbook.course.content import content_root
 from tokenbook.course.publishing.execution import execute_untimed
 from tokenbook.course.publishing.repository import find_repository
 
-_LIBRARY = Path(__file__).resolve().parents[1]
 _TOC = Path("book", "_toc.yml")
 # No chapter runs these, so a change in them leaves the chapters' outputs valid.
-_NOT_IN_CHAPTERS = {"__pycache__", "_content", "checking", "checks", "cli", "grading", "publishing"}
+_NOT_IN_CHAPTERS = {"_content", "checking", "checks", "cli", "grading", "publishing"}
 
 
 def find_book() -> Path:
@@ -31,17 +30,12 @@ def find_book() -> Path:
     raise InputError("The book's source is not here. Run this in a clone of the repository.")
 
 
-def library_hash(library: Path = _LIBRARY) -> str:
+def library_hash(library: Path = LIBRARY) -> str:
     """A hash of every file of the library that can affect a chapter."""
-    digest = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, library.rglob("*"))):
-        relative = path.relative_to(library)
-        if not _NOT_IN_CHAPTERS.intersection(relative.parts):
-            digest.update(relative.as_posix().encode() + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
+    return source_hash(library, lambda path: _NOT_IN_CHAPTERS.isdisjoint(path.parts))
 
 
-def build_site(root: Path, library: Path = _LIBRARY, jobs: int = 1) -> Path:
+def build_site(root: Path, library: Path = LIBRARY, jobs: int = 1) -> Path:
     """Execute and build what has changed, treating warnings as errors. Return the site's folder."""
     find_repository(root)  # a bad setting is refused here, and not in Sphinx's traceback
     build = root / "_build"
