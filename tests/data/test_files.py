@@ -1,7 +1,5 @@
 import codecs
-import contextlib
 import random
-import warnings
 
 import pytest
 
@@ -15,11 +13,17 @@ JAPANESE = "今日は天気がいいので、公園を散歩しました。\n夜
 FRENCH = (
     "L’été dernier, nous sommes allés à la mer.\nC’était “très” agréable, et ça coûtait 20 €.\n"
 )
+RUSSIAN = "Сегодня хорошая погода, и мы гуляем в парке.\n"
 LEGACY = [
     (SIMPLIFIED, "gb18030"),
     (TRADITIONAL, "big5"),
     (JAPANESE, "shift_jis"),
     (FRENCH, "cp1252"),
+    (JAPANESE, "iso2022_jp"),
+    ("Le café coûte 50 € à Noël, c'est très cher.\n", "iso8859-15"),
+    (RUSSIAN, "cp1251"),
+    ("오늘은 날씨가 좋아서 공원에서 산책을 했습니다.", "euc_kr"),
+    ("Zażółć gęślą jaźń, powiedział wczoraj mały chłopiec.", "cp1250"),
 ]
 
 
@@ -55,33 +59,36 @@ def test_other_encodings_are_guessed_aloud(saved, text, encoding):
     assert read_text(path, encoding) == text
 
 
-@pytest.mark.parametrize(("text", "encoding"), LEGACY)
-def test_a_short_file_is_read_rightly_or_refused(saved, text, encoding):
-    for length in 8, 12, 20:
-        for start in range(len(text) - length):
-            piece = text[start : start + length]
-            with warnings.catch_warnings(action="ignore"), contextlib.suppress(InputError):
-                assert read_text(saved(piece.encode(encoding))) == piece
-
-
 @pytest.mark.parametrize(
-    ("text", "encoding"),
+    "text",
     [
-        ("오늘은 날씨가 좋아서 공원에서 산책을 했습니다.", "euc_kr"),
-        ("Сегодня хорошая погода, и мы гуляем в парке.", "cp1251"),
-        ("Zażółć gęślą jaźń, powiedział wczoraj mały chłopiec.", "cp1250"),
+        "BMW opens a plant.\n",
+        "OTTO: Who goes there?\n",
+        "\x1b[31mfailed\x1b[0m\n" * 20,
+        "a +AGE- b ~{abcd~}\n",
+        '<meta charset="gb2312"> plain\n',
+        "# coding: latin-1\nname = 'é中'\n",
+        "an earlier loss: \ufffd\n",
     ],
 )
-def test_a_doubtful_guess_asks_for_the_encoding(saved, text, encoding):
-    with pytest.raises(InputError, match="--encoding"):
-        read_text(saved(text.encode(encoding)))
+def test_utf8_that_looks_like_something_else_is_read_as_it_is(saved, text):
+    assert read_text(saved(text.encode())) == text
+
+
+@pytest.mark.parametrize("text", [SIMPLIFIED, FRENCH, RUSSIAN, JAPANESE])
+def test_one_bad_byte_never_turns_utf8_into_another_encoding(saved, text):
+    rng, data = random.Random(0), (text * 5).encode()
+    for place in rng.sample(range(len(data)), 5):
+        line = data[:place].count(b"\n") + 1
+        with pytest.raises(InputError, match=f"damaged bytes, first on line {line},"):
+            read_text(saved(data[:place] + b"\xff" + data[place:]))
 
 
 @pytest.mark.parametrize(
     ("data", "encoding", "message"),
     [
         (b"%PDF-1.7 all in ASCII", None, "file.txt is a PDF"),
-        (b"PK\x03\x04", "cp1252", "Office document"),
+        (b"PK\x03\x04\x14\0", "cp1252", r"binary file \(application/zip"),
         (random.Random(0).randbytes(4000), None, "file.txt is a binary file"),
         (SIMPLIFIED.encode()[:-2], None, "damaged bytes, first on line 2"),
         (b"\xff\xfe\xfd", "utf-8", "not valid utf-8"),
@@ -106,7 +113,7 @@ def test_size_limit_holds_for_one_file_and_for_the_sum(saved, tmp_path, monkeypa
 def test_a_folder_gives_each_text_once_in_order_and_names_what_it_skips(saved, tmp_path):
     for name in "b.txt", "a.md", "deep/诗.txt", ".git/config", "env/pyvenv.cfg", ".hidden":
         saved(name.encode(), name)
-    saved(b"\x89PNG", "photo.png"), saved(b"", "blank.txt")
+    saved(b"\x89PNG\r\n\x1a\n", "photo.png"), saved(b"", "blank.txt")
     with pytest.warns(TokenbookWarning, match="photo.png"):
         corpus = read_corpus([tmp_path, tmp_path / "a.md"])
     assert corpus.documents == ("a.md", "b.txt", "deep/诗.txt")
@@ -119,3 +126,15 @@ def test_missing_and_empty_inputs(saved, tmp_path):
         read_corpus([tmp_path / "absent"])
     with pytest.raises(InputError, match=r"file\.txt is empty"):
         read_corpus([saved(b" \n")])
+
+
+def test_links_to_folders_are_followed_once_and_last(saved, tmp_path):
+    saved(b"own", "docs/z/own.txt"), saved(b"linked", "shelf/linked.txt"), saved(b"no", "out.txt")
+    (tmp_path / "docs/a").symlink_to("z")
+    (tmp_path / "docs/b").symlink_to("../shelf")
+    (tmp_path / "shelf/back").symlink_to("../docs")
+    found = files.find_files([tmp_path / "docs"])
+    assert list(found) == [tmp_path / "docs/z/own.txt", tmp_path / "docs/b/linked.txt"]
+    (tmp_path / "docs/up").symlink_to("..")
+    with pytest.warns(TokenbookWarning, match="docs/up is a loop"):
+        assert files.find_files([tmp_path / "docs"]) == found

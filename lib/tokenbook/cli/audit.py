@@ -9,7 +9,7 @@ from rich import progress
 from rich.table import Column, Table
 from typer import Argument, Exit, Option
 
-from tokenbook.cli.output import Encoding, Json, console, say, show, show_json
+from tokenbook.cli.output import Encoding, Field, Json, Raw, console, say, show, show_json
 from tokenbook.core.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Count = Annotated[int | None, Option(help="Fail above this many.")]
 
 
 def audit(
-    paths: Annotated[list[str], Argument(help="Text files, JSONL logs and folders.")],
+    paths: Annotated[list[str], Argument(help="Text, JSONL, JSON and CSV files, and folders.")],
     old: Annotated[str, Option(help="A Hub name, a folder, or a tokenizer's file.")],
     new: Annotated[str, Option(help="The same, for the tokenizer that replaces it.")],
     window: Annotated[int | None, Option(help="The new model's window, in tokens.")] = None,
@@ -37,8 +37,12 @@ def audit(
     max_token_increase: Percent = None,
     max_cost_increase: Percent = None,
     max_newly_overflowing: Count = None,
-    max_unreadable: Count = None,
+    max_unreadable: Annotated[
+        int | None, Option(help="Fail above this many. Any other threshold makes it 0.")
+    ] = None,
     encoding: Encoding = None,
+    field: Field = None,
+    raw: Raw = False,
     as_json: Json = False,
 ) -> None:
     """Show what a change of tokenizer does to the length and cost of your documents."""
@@ -49,6 +53,8 @@ def audit(
     check_thresholds(*limits, has_window=window is not None)
     if html:
         report.check_report_path(html)
+    old_table, old_rates = _choose_price(prices, old_price, "old", old)
+    new_table, new_rates = _choose_price(prices, new_price, "new", new)
     with _progress_bar() as on_progress:
         result = counting.audit_documents(
             paths,
@@ -57,11 +63,14 @@ def audit(
             window=window,
             old_window=old_window,
             max_output=max_output,
-            old_price=_choose_price(prices, old_price, "old", old),
-            new_price=_choose_price(prices, new_price, "new", new),
+            old_price=old_rates,
+            new_price=new_rates,
             encoding=encoding,
+            field=field,
+            raw=raw,
             on_progress=on_progress,
         )
+    result.old.price_name, result.new.price_name = old_table, new_table
     failures = result.failures(
         max_token_increase=max_token_increase,
         max_cost_increase=max_cost_increase,
@@ -72,8 +81,9 @@ def audit(
         show_json(result.to_json() | {"failures": failures})
     else:
         _show(result, report.summary(result))
+        show(report.prices(result))
     if html:
-        report.write_report(result, html, failures)
+        report.write_report(result, html, failures, any(limit is not None for limit in limits))
         say(f"The report is in {html}")
     for failure in failures:
         say(f"Failed: {failure}")
@@ -81,7 +91,9 @@ def audit(
         raise Exit(FAILED)
 
 
-def _choose_price(path: Path | None, table: str | None, side: str, tokenizer: str) -> "Price":
+def _choose_price(
+    path: Path | None, table: str | None, side: str, tokenizer: str
+) -> tuple[str, "Price"]:
     """The table named, or else one called after the side or its tokenizer, or the only one."""
     from tokenbook.context import load_prices
 
@@ -92,7 +104,7 @@ def _choose_price(path: Path | None, table: str | None, side: str, tokenizer: st
     if table is None:
         raise InputError(f"Choose one of {', '.join(sheet)} in {path}, with --{side}-price.")
     check_choice(f"--{side}-price", table, sheet)
-    return sheet[table]
+    return table, sheet[table]
 
 
 def _show(result: "Audit", rows: list[tuple[str, str, str, str]]) -> None:
@@ -111,7 +123,7 @@ def _show(result: "Audit", rows: list[tuple[str, str, str, str]]) -> None:
         _show_list("Newly overflowing", overflows)
     if result.unreadable:
         _show_list("Not counted", [f"{item.name}: {item.reason}" for item in result.unreadable])
-    for note in result.notes:
+    for note in [*result.readings, *result.notes]:
         show(note)
 
 

@@ -6,29 +6,37 @@ from typing import Annotated
 from rich.table import Column, Table
 from typer import Argument, Option
 
-from tokenbook.cli.output import Encoding, Json, console, show_json
+from tokenbook.cli.output import Encoding, Field, Json, Raw, console, say, show_json
 from tokenbook.core.terminal import printable
 
 DEFAULT_TOKENIZER = "openai-community/gpt2"
 
 
 def count(
-    paths: Annotated[list[str], Argument(help="Text files and folders.")],
+    paths: Annotated[list[str], Argument(help="Text, JSONL, JSON and CSV files, and folders.")],
     tokenizer: Annotated[
         list[str] | None, Option(help="A folder, file or Hub name. May repeat. GPT-2's by default.")
     ] = None,
     encoding: Encoding = None,
+    field: Field = None,
+    raw: Raw = False,
     as_json: Json = False,
 ) -> None:
     """Count tokens, and bytes per token."""
     from tokenbook.workflows.count import FileCount, count_tokens
 
     names = list(dict.fromkeys(tokenizer or [DEFAULT_TOKENIZER]))
-    files = count_tokens(paths, names, encoding)
+    notes: list[str] = []
+    files = count_tokens(paths, names, encoding, field=field, raw=raw, on_note=notes.append)
+    for note in notes:
+        say(note)
     tokens = {name: sum(file.tokens[name] for file in files) for name in names}
     total = FileCount("total", sum(file.bytes for file in files), tokens)
     if as_json:
-        show_json({"files": list(map(asdict, files)), "bytes": total.bytes, "tokens": tokens})
+        rows = [{"path": file.path, "bytes": file.bytes, "tokens": file.tokens} for file in files]
+        unreadable = [asdict(item) for file in files for item in file.unreadable]
+        totals = {"bytes": total.bytes, "tokens": tokens}
+        show_json({"files": rows, **totals, "unreadable": unreadable, "notes": notes})
         return
     table = Table(
         Column("file", overflow="fold"),

@@ -9,12 +9,13 @@ from typing import Self
 
 from tokenbook.core.errors import InputError, check_number
 from tokenbook.core.storage import StrPath
-from tokenbook.data.files import check_size, find_files, read_files
+from tokenbook.data.files import check_size, find_files
+from tokenbook.data.records import Options, describe, read_files
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Documents in a fixed order: plays, poems, or a user's files."""
+    """Documents in a fixed order: plays, poems, or a user's files and records."""
 
     name: str
     documents: tuple[str, ...] = field(repr=False)
@@ -66,15 +67,25 @@ def read_corpus(
     field: str | None = None,
     raw: bool = False,
 ) -> Corpus:
-    """A corpus of the user's files and folders, one document to a file, up to 1 GiB in all."""
+    """A corpus of the user's files and folders, up to 1 GiB in all.
+
+    A text file is one document, and so is each record of a JSONL, JSON, CSV or TSV file. `field`
+    chooses what to read of a record, and `raw` takes every file as plain text.
+    """
     files = find_files(paths)
     check_size(sum(path.stat().st_size for path in files), "The sum of the files")
-    documents = []
-    for path, text in read_files(files, encoding):
-        if text and not text.isspace():
-            documents.append(text)
-        elif files[path]:
-            raise InputError(f"{path} is empty.")
+    documents, read, empty = [], [], []
+    for file, records in read_files(files, Options(encoding, field, raw)):
+        texts = [text for record in records if (text := record.text) and not text.isspace()]
+        if not texts and files[file.path] and not file.unreadable:
+            raise InputError(f"{file.path} is empty.")
+        documents += texts
+        read.append(file)
+        empty.append(file.records - len(texts))
     if not documents:
-        raise InputError("Every text file in the folders given is empty.")
-    return Corpus(Path(paths[0]).resolve().stem or "text", tuple(documents))
+        raise InputError("Every text file in the folders given is empty, or cannot be read.")
+    readings = describe(read)
+    if sum(empty):
+        readings.append(f"Empty documents, which are left out: {sum(empty):,}.")
+    first = paths if isinstance(paths, str | Path) else paths[0]
+    return Corpus(Path(first).resolve().stem or "text", tuple(documents), readings=tuple(readings))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenbook.core.errors import InputError, warn
 from tokenbook.core.storage import RUN_FILE, StrPath
-from tokenbook.data.encoding import NotTextError, decode
+from tokenbook.data.encoding import choose_encoding, decode
 
 MAX_BYTES = 1 << 30
 """The most that is read from one file, or from all the files of one corpus."""
@@ -18,9 +18,15 @@ _NOT_THE_USERS_TEXT = ("pyvenv.cfg", "conda-meta", RUN_FILE)
 def read_text(path: StrPath, encoding: str | None = None) -> str:
     """The text of a file, with "\\n" line ends. `encoding` overrides detection.
 
-    UTF-8 and UTF-16 are recognised. GB18030, Big5, Shift-JIS and Windows-1252 are guessed, with a
-    warning. A doubtful guess, a binary file or one over 1 GiB raises `InputError`.
+    A guess at an encoding other than Unicode's comes with a warning. A binary file, a damaged one
+    or one over 1 GiB raises `InputError`.
     """
+    data = read_bytes(path)
+    return decode(data, str(path), choose_encoding(data, str(path), encoding))
+
+
+def read_bytes(path: StrPath) -> bytes:
+    """The contents of a file of at most `MAX_BYTES`."""
     file = Path(path).expanduser()
     try:
         check_size(file.stat().st_size, str(path))
@@ -31,7 +37,7 @@ def read_text(path: StrPath, encoding: str | None = None) -> str:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     check_size(len(data), str(path))
-    return decode(data, str(path), encoding).replace("\r\n", "\n").replace("\r", "\n")
+    return data
 
 
 def check_size(size: int, what: str) -> None:
@@ -51,49 +57,52 @@ def find_files(
 ) -> dict[Path, bool]:
     """Each file among or under `paths`, once, and whether the user named that very file.
 
+    Links to folders are followed last, so that a file keeps its own name and place if it has one.
     `on_error` hears of each closed folder and broken link.
     """
     found: dict[Path, tuple[Path, bool]] = {}
-    for path in (Path(path).expanduser() for path in paths):
+    links: list[Path] = []
+    seen: set[Path] = set()
+
+    def add_folder(folder: Path) -> None:
+        for file in _walk(folder, links, seen, on_error):
+            found.setdefault(file.resolve(), (file, False))
+
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        path = path.expanduser()
         if path.is_dir():
-            for file in _walk(path, on_error):
-                found.setdefault(file.resolve(), (file, False))
+            add_folder(path)
         elif path.exists():
             found[path.resolve()] = (path, True)
         else:
             raise InputError(f"There is no file or folder {path}.")
+    for link in links:  # the list grows as linked folders are walked
+        if link.parent.resolve().is_relative_to(link.resolve()):
+            warn(f"{link} is a loop: it links to a folder that holds it. It is not followed.")
+        else:
+            add_folder(link)
     return dict(found.values())
 
 
-def _walk(top: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+def _walk(
+    top: Path, links: list[Path], seen: set[Path], on_error: Callable[[OSError], None]
+) -> Iterator[Path]:
     """Files in a fixed order, without hidden ones, environments and Tokenbook's own runs."""
     for folder, folders, files in os.walk(top, onerror=on_error):
+        if (real := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
         folders[:] = sorted(
             name
             for name in folders
             if not name.startswith((".", "__pycache__", "__MACOSX", "node_modules"))
             and not any(os.path.lexists(Path(folder, name, sign)) for sign in _NOT_THE_USERS_TEXT)
         )
+        links += filter(Path.is_symlink, (Path(folder, name) for name in folders))
         for path in (Path(folder, name) for name in sorted(files) if not name.startswith(".")):
             try:
                 if stat.S_ISREG(path.stat().st_mode):
                     yield path
             except OSError as error:
                 on_error(error)
-
-
-def read_files(files: dict[Path, bool], encoding: str | None = None) -> Iterator[tuple[Path, str]]:
-    """Read what `find_files` found. A binary file inside a folder is skipped, with a warning."""
-    skipped = []
-    for path, named in files.items():
-        try:
-            yield path, read_text(path, encoding)
-        except NotTextError:
-            if named:
-                raise
-            skipped.append(str(path))
-    if len(skipped) == len(files):
-        raise InputError("There is no text file in the folders given.")
-    if skipped:
-        more = f" and {len(skipped) - 10} more" if len(skipped) > 10 else ""
-        warn(f"Skipped, because they are not text: {', '.join(skipped[:10])}{more}.")

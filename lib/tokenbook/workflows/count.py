@@ -1,33 +1,53 @@
 """Count the tokens in users' files. It needs no JAX and no weights."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from tokenbook.core.storage import StrPath
-from tokenbook.data.files import find_files, read_files
+from tokenbook.data.files import find_files
+from tokenbook.data.records import Options, Unreadable, describe, read_files
 from tokenbook.tokenization.loading import load_tokenizer
+from tokenbook.workflows.measuring import Meter, measure_records
 
 
 @dataclass(frozen=True)
 class FileCount:
-    """One file's size as UTF-8 with "\\n" line ends, and its tokens under each tokenizer."""
+    """The size of one file's text as UTF-8, and its tokens under each tokenizer."""
 
     path: str
     bytes: int
     tokens: dict[str, int]
+    unreadable: list[Unreadable] = field(default_factory=list)
+    """The records that are in neither figure."""
 
 
 def count_tokens(
-    paths: Sequence[StrPath], tokenizers: Sequence[str], encoding: str | None = None
+    paths: Sequence[StrPath],
+    tokenizers: Sequence[str],
+    encoding: str | None = None,
+    *,
+    field: str | None = None,
+    raw: bool = False,
+    on_note: Callable[[str], None] = lambda note: None,
 ) -> list[FileCount]:
-    """Count each file among or under `paths` with each of the named tokenizers."""
-    files = find_files(paths)
-    loaded = {name: load_tokenizer(name) for name in tokenizers}
-    return [
-        FileCount(
-            str(path),
-            len(text.encode()),
-            {name: tokenizer.count(text) for name, tokenizer in loaded.items()},
-        )
-        for path, text in read_files(files, encoding)
-    ]
+    """Count each file among or under `paths` with each of the named tokenizers.
+
+    `field` and `raw` are as in `read_corpus`. `on_note` hears how the files were read and counted.
+    """
+    options, files = Options(encoding, field, raw), find_files(paths)
+    meters = [Meter(name, load_tokenizer(name)) for name in dict.fromkeys(tokenizers)]
+    counts, read = [], []
+    for file, records in read_files(files, options):
+        size, tokens = 0, dict.fromkeys(tokenizers, 0)
+        for record, results in measure_records(records, meters):
+            if isinstance(results, str):
+                file.reject(record, results)
+                continue
+            size += sum(len(part.encode()) for part in record.parts)
+            for meter, (ids, reply_tokens) in zip(meters, results, strict=True):
+                tokens[meter.name] += len(ids) + reply_tokens
+        counts.append(FileCount(str(file.path), size, tokens, file.unreadable))
+        read.append(file)
+    for note in [*describe(read), *(note for meter in meters for note in meter.notes)]:
+        on_note(note)
+    return counts

@@ -1,24 +1,23 @@
 """Count every document twice, a batch at a time, keeping only the numbers."""
 
-import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from tokenbook.context import Budget, Price, load_prices
 from tokenbook.context.sections import headings
-from tokenbook.core.errors import FormatError, InputError
+from tokenbook.core.errors import InputError
 from tokenbook.core.storage import StrPath
-from tokenbook.data.encoding import decode
 from tokenbook.data.files import find_files
-from tokenbook.data.records import Record, Unreadable, read_records
+from tokenbook.data.jsonfiles import MAX_RECORD_BYTES, TOO_LARGE
+from tokenbook.data.records import RECORD_SUFFIXES, Options, RecordFile, Unreadable, describe
+from tokenbook.data.shapes import Record
 from tokenbook.tokenization.base import Tokenizer
 from tokenbook.tokenization.loading import load_tokenizer
-from tokenbook.tokenization.transcript import chat_ids
-from tokenbook.workflows.audit.results import Audit, Overflow, Side
+from tokenbook.workflows.audit.results import Audit, FileAudit, Overflow, Side
+from tokenbook.workflows.measuring import Measured, Meter, measure_records
 
-BATCH_BYTES = 2**20
 EXCERPT, HEADINGS = 300, 10
 LOOK_BACK = 128  # tokens before a cut in which to find the start of its line
 
@@ -34,17 +33,19 @@ def audit_documents(
     old_price: Price | None = None,
     new_price: Price | None = None,
     encoding: str | None = None,
+    field: str | None = None,
+    raw: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Audit:
-    """Compare two tokenizers on the documents and JSONL logs among or under `paths`.
+    """Compare two tokenizers on the texts and records among or under `paths`.
 
     A document overflows if it leaves less than `max_output` of the window. The old window and the
     new price default to their counterparts, and the old price to an example. Progress is in bytes.
+    `field` and `raw` are as in `read_corpus`.
     """
     if window is None and (old_window is not None or max_output):
         raise InputError("--old-window and --max-output need a --window.")
-    if encoding:
-        decode(b"text", "--encoding", encoding)  # a wrong name is one mistake, not one in each file
+    options = Options(encoding, field, raw)
     old_price = old_price or new_price or load_prices()["large"]
     new_price = new_price or old_price
     if old_price.currency != new_price.currency:
@@ -56,25 +57,26 @@ def audit_documents(
     def closed_folder(error: OSError) -> None:
         result.unreadable.append(Unreadable(str(error.filename), f"{error.strerror}."))
 
-    files = list(
-        find_files([paths] if isinstance(paths, str | os.PathLike) else paths, closed_folder)
-    )
-    tokenizers = load_tokenizer(old), load_tokenizer(new)
-    total, done, chats = sum(file.stat().st_size for file in files), 0, False
-    for batch in _batches(files, encoding, result.unreadable):
-        _count(batch, tokenizers, result)
-        chats |= any(not isinstance(record.prompt, str) for record in batch)
-        done += sum(record.size for record in batch)
-        on_progress(min(done, total), total)
+    files = [RecordFile(path, options) for path in find_files(paths, closed_folder)]
+    meters = [Meter(str(name), load_tokenizer(name)) for name in (old, new)]
+    rows = {file: FileAudit(str(file.path)) for file in files}
+    owners: deque[RecordFile] = deque()  # of the records that are read and not yet counted
+    for record, sides in measure_records(_records(files, owners, on_progress), meters):
+        file = owners.popleft()
+        if isinstance(sides, str):
+            file.reject(record, sides)
+        else:
+            _add(record.name, sides, meters[1].tokenizer, rows[file], result)
+    for file, row in rows.items():
+        row.unreadable = len(file.unreadable)
+        row.reading = file.reading if file.records or not file.unreadable else "not read"
+        result.unreadable += file.unreadable
     if not result.old.lengths:
         first = "".join(f" {bad.name}: {bad.reason}" for bad in result.unreadable[:1])
         raise InputError(f"There is no document that can be read.{first}")
-    on_progress(total, total)
-    for side, tokenizer in zip((result.old, result.new), tokenizers, strict=True):
-        if chats and tokenizer.chat_template is None:
-            result.notes.append(
-                f"{side.name} has no chat template, so it counts a plain transcript."
-            )
+    result.files = list(rows.values())
+    result.readings = describe(file for file in files if file.records or not file.unreadable)
+    result.notes += meters[0].notes | meters[1].notes
     if old_price.example or new_price.example:
         result.notes.append(
             "The prices are examples, and no vendor's. Give your own with --prices."
@@ -82,45 +84,48 @@ def audit_documents(
     return result
 
 
-def _batches(
-    files: Sequence[Path], encoding: str | None, unreadable: list[Unreadable]
-) -> Iterator[list[Record]]:
-    batch, size = [], 0
-    for record in (record for file in files for record in read_records(file, encoding)):
-        if isinstance(record, Unreadable):
-            unreadable.append(record)
-            continue
-        batch.append(record)
-        size += record.size
-        if size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
+def _records(
+    files: list[RecordFile], owners: deque[RecordFile], on_progress: Callable[[int, int], None]
+) -> Iterator[Record]:
+    """The records of all the files in one stream, so that small files share a batch."""
+    sizes = [file.path.stat().st_size for file in files]
+    done, total = 0, sum(sizes)
+    for file, size in zip(files, sizes, strict=True):
+        read = 0
+        try:
+            whole = file.options.raw or file.path.suffix.lower() not in RECORD_SUFFIXES
+            if whole and size > MAX_RECORD_BYTES:
+                raise InputError(TOO_LARGE)
+            for record in file:
+                if (length := sum(map(len, record.parts))) > MAX_RECORD_BYTES:
+                    file.reject(record, TOO_LARGE)
+                    continue
+                owners.append(file)
+                yield record
+                read = min(read + length, size)
+                on_progress(done + read, total)
+        except (InputError, OSError) as error:
+            file.unreadable.append(Unreadable(str(file.path), str(error)))
+        done += size
+    on_progress(total, total)
 
 
-def _count(batch: list[Record], tokenizers: tuple[Tokenizer, Tokenizer], result: Audit) -> None:
-    """Add a batch to the result. A record counts on both sides or on neither."""
-    encoded = (_encode(batch, tokenizer) for tokenizer in tokenizers)
-    for record, old, new in zip(batch, *encoded, strict=True):
-        if isinstance(old, str) or isinstance(new, str):
-            result.unreadable.append(
-                Unreadable(record.name, old if isinstance(old, str) else str(new))
-            )
-            continue
-        for side, (ids, reply_tokens) in (result.old, old), (result.new, new):
-            side.lengths.append(len(ids))
-            side.reply_tokens += reply_tokens
-        before, ids = len(old[0]), new[0]
-        if (
-            result.new.budget
-            and result.new.overflows(len(ids))
-            and not result.old.overflows(before)
-        ):
-            room = result.new.budget.input
-            lost = _dropped(ids, room, tokenizers[1])
-            result.newly_overflowing.append(
-                Overflow(record.name, before, len(ids), len(ids) - room, *lost)
-            )
+def _add(
+    name: str, sides: list[Measured], tokenizer: Tokenizer, row: FileAudit, result: Audit
+) -> None:
+    """Add one document to its file's row and to the whole."""
+    old, new = sides
+    for side, (ids, reply_tokens) in (result.old, old), (result.new, new):
+        side.lengths.append(len(ids))
+        side.reply_tokens += reply_tokens
+    before, after = len(old.ids), len(new.ids)
+    row.documents += 1
+    row.old_tokens += before + old.reply_tokens
+    row.new_tokens += after + new.reply_tokens
+    if result.new.budget and result.new.overflows(after) and not result.old.overflows(before):
+        room = result.new.budget.input
+        lost = _dropped(new.ids, room, tokenizer)
+        result.newly_overflowing.append(Overflow(name, before, after, after - room, *lost))
 
 
 def _dropped(ids: np.ndarray, room: int, tokenizer: Tokenizer) -> tuple[list[str], str]:
@@ -132,18 +137,3 @@ def _dropped(ids: np.ndarray, room: int, tokenizer: Tokenizer) -> tuple[list[str
     line = text.rfind("\n", 0, cut + 1) + 1
     lines = text[line:] if line or not start else text.partition("\n")[2]
     return headings(lines)[:HEADINGS], text[cut : cut + EXCERPT]
-
-
-def _encode(batch: list[Record], tokenizer: Tokenizer) -> Iterator[tuple[np.ndarray, int] | str]:
-    """Each record's ids and the length of its reply, or else why its chat template refused it."""
-    texts = iter(tokenizer.encode_batch([r.prompt for r in batch if isinstance(r.prompt, str)]))
-    replies = iter(tokenizer.encode_batch([record.reply for record in batch if record.reply]))
-    for record in batch:
-        reply_tokens = len(next(replies)) if record.reply else 0
-        if isinstance(record.prompt, str):
-            yield next(texts), reply_tokens
-            continue
-        try:
-            yield np.array(chat_ids(tokenizer, record.prompt)), reply_tokens
-        except (InputError, FormatError) as error:
-            yield str(error)

@@ -11,7 +11,7 @@ from tokenbook.core import plots
 from tokenbook.core.errors import InputError
 from tokenbook.core.storage import StrPath, write_bytes
 from tokenbook.core.terminal import printable
-from tokenbook.workflows.audit.results import Audit, percent_change
+from tokenbook.workflows.audit.results import Audit, Side, percent_change
 
 MAX_ROWS, MAX_POINTS = 500, 20_000
 _TEMPLATE = Path(__file__).with_name("report.html")
@@ -29,17 +29,19 @@ def summary(audit: Audit) -> list[tuple[str, str, str, str]]:
     old, new = audit.old, audit.new
 
     def row(label: str, before: float, after: float, form: str = ",") -> tuple[str, str, str, str]:
-        change = f"{percent_change(before, after):+.1f}%" if before else ""
-        return label, format(before, form), format(after, form), change
+        return label, format(before, form), format(after, form), _change(before, after)
 
     digits = max(2, 2 - int(np.floor(np.log10(max(old.cost, new.cost) or 1))))
-    currency = printable(new.price.currency) + ", example" * (
-        old.price.example or new.price.example
-    )
+    example = ", example" if old.price.example or new.price.example else ""
+    currency = printable(new.price.currency) + example
     rows = [row("tokens", old.tokens, new.tokens)]
     if old.reply_tokens:
         rows.append(row("of which replies", old.reply_tokens, new.reply_tokens))
     rows.append(row(f"cost ({currency})", old.cost, new.cost, f",.{digits}f"))
+    if _rates(old) != _rates(new):
+        for cause, part in audit.cost_change.items():
+            share = f"{100 * part / old.cost:+.1f}%" if old.cost else ""
+            rows.append((f"  from the {cause}", "", f"{part:+,.{digits}f}", share))
     before, after = old.distribution, new.distribution
     rows += [row(f"length, {label}", before[key], after[key]) for key, label in _LENGTHS.items()]
     if old.budget and new.budget:
@@ -49,6 +51,48 @@ def summary(audit: Audit) -> list[tuple[str, str, str, str]]:
             ("documents that overflow", f"{old.overflowing:,}", f"{new.overflowing:,}", change)
         )
     return rows
+
+
+def _change(before: float, after: float) -> str:
+    return f"{percent_change(before, after):+.1f}%" if before else ""
+
+
+def _rates(side: Side) -> tuple[float, float]:
+    return side.price.input, side.price.output
+
+
+def prices(audit: Audit) -> str:
+    """A sentence that names each side's price."""
+
+    def price(side: Side) -> str:
+        name = f"{side.price_name}: " if side.price_name else ""
+        dated = f", dated {side.price.date}" if side.price.date else ""
+        return f"{name}{side.price.input:g} in and {side.price.output:g} out{dated}"
+
+    old, new = price(audit.old), price(audit.new)
+    both = f"{old}, on both sides" if old == new else f"from {old}; to {new}"
+    return f"Prices, in {audit.new.price.currency} for a million tokens, {both}."
+
+
+def verdict(audit: Audit) -> str:
+    """What the change does, in a sentence or two for each finding."""
+    old, new = audit.old, audit.new
+
+    def moves(before: float, after: float) -> str:
+        change = percent_change(before, after)
+        amount = f"by {abs(change):,.1f}%" if before else "from nothing"
+        return f"{'rises' if change > 0 else 'falls'} {amount}" if change else "does not change"
+
+    words = f"The number of tokens {moves(old.tokens, new.tokens)}."
+    words += f" The cost {moves(old.cost, new.cost)}"
+    if _rates(old) != _rates(new):
+        words += f". At the old price it {moves(old.cost, new.cost_at(old.price))}"
+    words += "."
+    if new.budget:
+        words += f" Documents that no longer fit: {len(audit.newly_overflowing):,}."
+    if audit.unreadable:
+        words += f" Files and records left out of these figures: {len(audit.unreadable):,}."
+    return words
 
 
 def check_report_path(path: StrPath) -> None:
@@ -61,8 +105,8 @@ def check_report_path(path: StrPath) -> None:
         raise InputError(f"{path} exists, and is not an audit's report. Choose another name.")
 
 
-def write_report(audit: Audit, path: StrPath, failures: list[str]) -> None:
-    """Write the report. It quotes the documents, so share it as you would share them."""
+def write_report(audit: Audit, path: StrPath, failures: list[str], gated: bool = False) -> None:
+    """Write the report, which quotes the documents. `gated` says that a threshold was set."""
     check_report_path(path)
     environment = jinja2.Environment(
         autoescape=True,
@@ -70,10 +114,15 @@ def write_report(audit: Audit, path: StrPath, failures: list[str]) -> None:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["number"] = "{:,}".format
+    environment.globals["change"] = _change
     page = environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
         audit=audit,
         rows=summary(audit),
         failures=failures,
+        gated=gated,
+        verdict=verdict(audit),
+        prices=prices(audit),
+        files=sorted(audit.files, key=lambda f: (-f.unreadable, f.old_tokens - f.new_tokens)),
         pictures=_pictures(audit),
         most=MAX_ROWS,
     )

@@ -22,6 +22,8 @@ class Side:
     lengths: list[int] = field(default_factory=list)
     """Each document's tokens, without any logged reply."""
     reply_tokens: int = 0
+    price_name: str = ""
+    """The price's table in its sheet."""
 
     @property
     def tokens(self) -> int:
@@ -31,7 +33,11 @@ class Side:
     @property
     def cost(self) -> float:
         """Of sending each document once, with no cache, and of the logged replies."""
-        return Usage(input=sum(self.lengths), output=self.reply_tokens).cost(self.price)
+        return self.cost_at(self.price)
+
+    def cost_at(self, price: Price) -> float:
+        """The cost of these tokens at any price."""
+        return Usage(input=sum(self.lengths), output=self.reply_tokens).cost(price)
 
     @property
     def overflowing(self) -> int:
@@ -55,6 +61,7 @@ class Side:
             "window": self.budget.window if self.budget else None,
             "max_output": self.budget.output if self.budget else None,
             "price": asdict(self.price),
+            "price_name": self.price_name,
             "input_tokens": sum(self.lengths),
             "reply_tokens": self.reply_tokens,
             "lengths": self.distribution,
@@ -77,6 +84,18 @@ class Overflow:
 
 
 @dataclass
+class FileAudit:
+    """One file's part in an audit. Its tokens include the replies."""
+
+    path: str
+    reading: str = ""
+    documents: int = 0
+    unreadable: int = 0
+    old_tokens: int = 0
+    new_tokens: int = 0
+
+
+@dataclass
 class Audit:
     """The same documents under an old and a new tokenizer."""
 
@@ -85,6 +104,15 @@ class Audit:
     newly_overflowing: list[Overflow] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    files: list[FileAudit] = field(default_factory=list)
+    readings: list[str] = field(default_factory=list)
+    """A line for each way in which files were read."""
+
+    @property
+    def cost_change(self) -> dict[str, float]:
+        """The change in cost, in two parts: new tokens at the old price, and then the new price."""
+        between = self.new.cost_at(self.old.price)
+        return {"tokenizer": between - self.old.cost, "price": self.new.cost - between}
 
     def failures(
         self,
@@ -94,9 +122,14 @@ class Audit:
         max_newly_overflowing: int | None = None,
         max_unreadable: int | None = None,
     ) -> list[str]:
-        """A sentence for each threshold that is passed. Increases are in per cent."""
+        """A sentence for each threshold that is passed. Increases are in per cent.
+
+        Any threshold also fails on what could not be read, unless `max_unreadable` allows it.
+        """
         limits = max_token_increase, max_cost_increase, max_newly_overflowing, max_unreadable
         check_thresholds(*limits, has_window=self.new.budget is not None)
+        if max_unreadable is None and any(limit is not None for limit in limits):
+            limits = *limits[:3], 0
         found = [
             ("The increase in tokens", percent_change(self.old.tokens, self.new.tokens), "%"),
             ("The increase in cost", percent_change(self.old.cost, self.new.cost), "%"),
@@ -117,11 +150,14 @@ class Audit:
             "new_tokens": self.new.tokens,
             "old_cost": self.old.cost,
             "new_cost": self.new.cost,
+            "cost_change": self.cost_change,
             "newly_overflowing": [overflow.path for overflow in self.newly_overflowing],
             "truncations": list(map(asdict, self.newly_overflowing)),
             "unreadable": list(map(asdict, self.unreadable)),
             "old": self.old.to_json(),
             "new": self.new.to_json(),
+            "files": list(map(asdict, self.files)),
+            "readings": self.readings,
             "notes": self.notes,
         }
 

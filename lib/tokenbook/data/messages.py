@@ -1,0 +1,141 @@
+"""Chat messages as vendors and data sets write them, put in the form that `transformers` takes."""
+
+import ast
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokenbook.core.errors import InputError
+from tokenbook.data.fields import Fields, objects, plain
+
+Message = dict[str, Any]
+"""`role` and `content` (text), and perhaps `tool_calls`, `tool_call_id`, `name` and
+`reasoning_content`."""
+
+_ROLES = {
+    "human": "user",
+    **dict.fromkeys(["gpt", "chatgpt", "model", "bot", "ai", "function_call"], "assistant"),
+    **dict.fromkeys(["function", "observation"], "tool"),
+    "developer": "system",
+}
+_CONTENT = ("content", "value", "parts", "text", "refusal")
+_CALLS = ("tool_calls", "function_call")
+_ITEMS = ("function_call", "function_call_output")  # OpenAI's Responses API gives them no role
+
+
+def is_chat(value: Any) -> bool:
+    """Whether `value` is a list of messages."""
+    turns = map(Fields, objects(value) if isinstance(value, list) else [])
+    return any(
+        turn.has("role") or (turn.has("from") and turn.has("value")) or turn.peek("type") in _ITEMS
+        for turn in turns
+    )
+
+
+def read_messages(fields: Fields, name: str) -> list[Message]:
+    """The messages in a field."""
+    if not (turns := objects(unpacked(fields.peek(name)))):
+        raise InputError(f'Its "{name}" must be a list of messages, in JSON, that is not empty.')
+    return [message for turn in fields.enter(name, turns) for message in _read_turn(turn)]
+
+
+def _read_turn(turn: Fields) -> Iterator[Message]:
+    """One message, after any results of tools that it carries, as Anthropic's do."""
+    if (kind := turn.take("type")) in _ITEMS:
+        if kind == "function_call":
+            call = {key: turn.take(key) for key in ("name", "arguments", "call_id")}
+            yield {"role": "assistant", "content": "", "tool_calls": [_call(call)]}
+        else:
+            yield _result(turn.take("output"), turn.take("call_id"))
+        return
+    role = turn.take("role", "from")
+    if not isinstance(role, str) or not any(map(turn.has, _CONTENT + _CALLS)):
+        raise InputError('Each message needs a "role" and a "content".')
+    role = _ROLES.get(plain(role), plain(role))
+    texts, thoughts, results = [], [turn.take("reasoning_content", "reasoning", "thinking")], []
+    calls = [call for name in _CALLS for call in _listed(unpacked(turn.take(name)))]
+    for part in _listed(turn.take(*_CONTENT)):
+        kind = part.get("type") if isinstance(part, dict) else None
+        if kind == "tool_use":
+            calls.append(part)
+        elif kind == "tool_result":
+            results.append(_result(part.get("content"), part.get("tool_use_id")))
+        elif kind == "thinking":
+            thoughts.append(part.get("thinking"))
+        elif role == "tool" and isinstance(part, dict) and kind is None:
+            texts.append(as_json(part))
+        else:
+            texts.append(as_text(part))
+    extras = {
+        "tool_calls": list(map(_call, calls)),
+        "reasoning_content": as_text(thoughts),
+        **{name: as_text(turn.take(name)) for name in ("name", "tool_call_id")},
+    }
+    yield from results
+    if texts or calls or not results:
+        message = {"role": role, "content": "".join(texts)}
+        yield message | {key: value for key, value in extras.items() if value}
+
+
+def _result(content: Any, call_id: Any) -> Message:
+    return {"role": "tool", "content": as_text(content), "tool_call_id": as_text(call_id)}
+
+
+def _call(call: Any) -> dict[str, Any]:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+        raise InputError('Each call of a tool needs a "name".')
+    given = (function.get(key) for key in ("arguments", "input", "args", "parameters"))
+    arguments = unpacked(next((value for value in given if value), {}))
+    call_id = {"id": value} if (value := call.get("id") or call.get("call_id")) else {}
+    function = {"name": function["name"], "arguments": arguments}
+    return call_id | {"type": "function", "function": function}
+
+
+def read_tools(fields: Fields) -> list[dict[str, Any]]:
+    """The tools on offer, each as {"type": "function", "function": ...}."""
+    tools = [
+        tool for name in ("tools", "functions") for tool in _listed(unpacked(fields.take(name)))
+    ]
+    if len(objects(tools)) < len(tools):
+        raise InputError("Its tools must be a list of objects, in JSON.")
+    return [
+        tool if "function" in tool else {"type": "function", "function": tool} for tool in tools
+    ]
+
+
+def as_text(value: Any) -> str:
+    """The text of a string, a number, or parts such as {"type": "text", "text": ...}."""
+    if isinstance(value, list):
+        return "".join(map(as_text, value))
+    if isinstance(value, dict):
+        if not isinstance(text := value.get("text", value.get("refusal")), str):
+            raise InputError("It holds something other than text, which cannot be counted.")
+        return text
+    return value if isinstance(value, str) else "" if value is None else as_json(value)
+
+
+def said(message: Mapping[str, Any]) -> str:
+    """All the text of a message, with each call of a tool as a line of JSON."""
+    calls = (as_json(call["function"]) for call in message.get("tool_calls", ()))
+    return "\n".join(filter(None, [message.get("reasoning_content"), message["content"], *calls]))
+
+
+def as_json(value: Any) -> str:
+    """JSON with no escapes for other scripts."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def unpacked(value: Any) -> Any:
+    """A list or object that was stored in a string, or else `value` as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return json.loads(json.dumps(ast.literal_eval(value)))  # as pandas writes it in CSV
+    return value
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]
