@@ -31,6 +31,18 @@ def test_equal_blocks_after_different_prefixes_are_not_shared(name):
     assert len({*first, *second}) == 4
 
 
+@pytest.mark.parametrize("name", HASHES)
+def test_only_equal_salts_share_even_when_hashes_collide(name):
+    pool, tokens = BlockPool(10, 2, hash_block=HASHES[name]), [1, 1, 7, 7, 0]
+    for salt in "a", "b":
+        table, cached = pool.claim(tokens, salt)
+        pool.publish(table, tokens, salt)
+        pool.release(table)
+        assert cached == 0
+    assert len({*pool.match(tokens, "a"), *pool.match(tokens, "b")}) == 4
+    assert pool.match(tokens) == pool.match(tokens, "c") == []
+
+
 def test_the_least_recently_used_goes_first_and_a_tail_before_its_head():
     pool, a, b = BlockPool(5, 2), [1, 1, 2, 2, 0], [3, 3, 4, 4, 0]
     for tokens in a, b, a:

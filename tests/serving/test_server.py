@@ -1,45 +1,15 @@
 """The official client, and plain HTTP, against a running server."""
 
-import http.client
 import json
-import time
 from urllib.parse import urlsplit
 
 import openai
 import pytest
 
+from plain_http import CHAT, COMPLETIONS, MESSAGES, MODEL, ask, send, wait_for
 from tokenbook.core import InputError
 from tokenbook.serving import Engine, Server
 from tokenbook.serving.api import MAX_BODY_BYTES
-
-MODEL = "org/tiny"
-MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "你好，世界？"}]
-CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
-
-
-def send(server, path, body=None, **headers):
-    connection = http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=60)
-    data = json.dumps(body) if isinstance(body, dict) else body
-    method = "GET" if body is None else "POST"
-    connection.request(method, path, data, {"Authorization": "Bearer secret", **headers})
-    return connection
-
-
-def ask(server, path, body=None, **headers):
-    connection = send(server, path, body, **headers)
-    response = connection.getresponse()
-    reply = response.status, json.loads(response.read())
-    connection.close()
-    return reply
-
-
-def wait_for(server, open_requests):
-    for _ in range(3000):
-        health = ask(server, "/health")[1]
-        if health["open_requests"] == open_requests:
-            return health
-        time.sleep(0.01)
-    pytest.fail(f"Still {health}")
 
 
 def test_the_model_is_listed_and_no_other_is_served(client):
@@ -103,6 +73,44 @@ def test_with_no_seed_replies_differ_and_no_tokens_is_a_reply_too(client):
     assert (choice.text, choice.finish_reason) == ("", "length")
 
 
+NEUTRAL = [
+    {"top_k": 0},
+    {"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1.0, "length_penalty": 1},
+    {"tool_choice": "auto", "tools": [], "parallel_tool_calls": True, "function_call": "none"},
+    {"metadata": {"run": "7"}, "prompt_cache_key": "k", "safety_identifier": "s", "user": "u"},
+    {"service_tier": "auto", "modalities": ["text"], "logprobs": False, "top_logprobs": 0},
+    {"stop": "", "stop_token_ids": [], "ignore_eos": False, "min_tokens": 0, "suffix": None},
+    {"repeat_penalty": 1, "typical_p": 1, "mirostat": 0, "skip_special_tokens": True},
+    {"stream_options": {"include_usage": False, "include_obfuscation": False}},
+]
+
+
+@pytest.mark.parametrize("path", [CHAT, COMPLETIONS])
+def test_a_value_that_asks_for_nothing_changes_nothing(server, path):
+    body = {"messages": MESSAGES} if path == CHAT else {"prompt": "a"}
+    body |= {"seed": 3, "max_tokens": 8}
+    expected = ask(server, path, body)[1]["choices"]
+    for extra in NEUTRAL:
+        status, reply = ask(server, path, body | extra)
+        assert (status, reply.get("choices")) == (200, expected), reply
+
+
+def test_a_streamed_chat_sends_nothing_before_its_first_token(server, client, gate):
+    gate.clear()
+    options = {"model": MODEL, "messages": MESSAGES, "stream": True, "seed": 0}
+    connection = send(server, CHAT, options | {"max_tokens": 8})
+    response = connection.getresponse()
+    wait_for(server, 1)
+    gate.set()
+    lines = response.read().decode().split("\n\n")[:-2]
+    deltas = [json.loads(line.removeprefix("data: "))["choices"][0]["delta"] for line in lines]
+    assert deltas[0]["role"] == "assistant" and deltas[0]["content"]
+    assert not any("role" in delta for delta in deltas[1:])
+    empty, last = client.chat.completions.create(**options, max_tokens=0)
+    assert (empty.choices[0].delta.role, empty.choices[0].delta.content) == ("assistant", "")
+    assert last.choices[0].finish_reason == "length"
+
+
 REFUSALS = [
     (COMPLETIONS, '{"prompt": ', 400, "not valid JSON"),
     (COMPLETIONS, b"\xff\xfe\xfa", 400, "not valid JSON"),
@@ -123,6 +131,20 @@ REFUSALS = [
     (COMPLETIONS, {"prompt": "a", "max_tokens": "5"}, 400, "max_tokens"),
     (COMPLETIONS, {"prompt": "a", "max_tokens": 1, "max_completion_tokens": 2}, 400, "differ"),
     (COMPLETIONS, {"prompt": "a", "stop": [""]}, 400, "stop must be"),
+    (COMPLETIONS, {"prompt": "a", "stop": ["a"] * 100_000}, 400, "up to 16 strings"),
+    (COMPLETIONS, {"prompt": "a", "stop": "a" * 500_000}, 400, "256 characters"),
+    (COMPLETIONS, '{"prompt": ' + "[" * 500 + "]" * 500 + "}", 400, "one text"),
+    (COMPLETIONS, {"prompt": "a", "top_k": -2}, 400, "top_k"),
+    (COMPLETIONS, {"prompt": "a", "top_k": False}, 400, "top_k"),
+    (COMPLETIONS, {"prompt": "a", "repetition_penalty": 1.1}, 400, "repetition_penalty is not"),
+    (COMPLETIONS, {"prompt": "a", "ignore_eos": True}, 400, "ignore_eos is not supported"),
+    (COMPLETIONS, {"prompt": "a", "suffix": "b"}, 400, "suffix is not supported"),
+    (COMPLETIONS, {"prompt": "a", "cache_salt": 1}, 400, "cache_salt"),
+    (CHAT, {"messages": MESSAGES, "tool_choice": "required"}, 400, 'except as "none" or "auto"'),
+    (CHAT, {"messages": MESSAGES, "tool_choice": "auto", "tools": [{}]}, 400, "tools is not"),
+    (CHAT, {"messages": MESSAGES, "store": True, "metadata": {}}, 400, "store is not supported"),
+    (CHAT, {"messages": MESSAGES, "modalities": ["text", "audio"]}, 400, "modalities is not"),
+    (CHAT, {"messages": [MESSAGES[1] | {"prefix": True}]}, 400, "0.prefix is not supported, exc"),
     (CHAT, {"messages": []}, 400, "messages"),
     (CHAT, {"messages": [{"role": "tool", "content": "a"}]}, 400, "messages.0.role"),
     (CHAT, {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "text parts"),

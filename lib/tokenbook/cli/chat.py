@@ -9,7 +9,7 @@ from typer import Option
 from tokenbook.cli.models import Dtype, Model, Quantize, open_model
 from tokenbook.cli.output import say, show, show_stream
 from tokenbook.core.compiled import keep_compiled_programs
-from tokenbook.core.errors import InputError, check_integer
+from tokenbook.core.errors import FormatError, InputError, check_integer
 from tokenbook.serving import EngineConfig, RequestTrace
 
 
@@ -45,7 +45,9 @@ def chat(
             continue
         try:
             turn = conversation.ask(message)
-        except InputError as error:
+        except (InputError, FormatError) as error:
+            if isinstance(error, FormatError) and not conversation.turns:
+                raise  # the template is at fault, and there is no conversation to lose
             say(f"Not sent: {error}")
             continue
         if turn.dropped:

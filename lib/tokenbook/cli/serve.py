@@ -17,10 +17,20 @@ from tokenbook.serving import EngineConfig
 
 def serve(
     model: Model = None,
-    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="0.0.0.0 lets others in, with a key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free port.")] = 8000,
     api_key: Annotated[
-        str | None, Option(envvar="TOKENBOOK_API_KEY", help="A key that clients must send.")
+        list[str] | None,
+        Option(envvar="TOKENBOOK_API_KEY", help="A key that clients must send. It may repeat."),
+    ] = None,
+    no_api_key: Annotated[
+        bool, Option("--no-api-key", help="Let anyone on the network in, with no key.")
+    ] = False,
+    allow_origin: Annotated[
+        list[str] | None, Option(help="A web page's origin to answer. It may repeat.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(help="Another name for this server. It may repeat.")
     ] = None,
     name: Annotated[str | None, Option(help="What clients call it. --model by default.")] = None,
     max_batch: Annotated[int, Option(help="The most requests that run together.")] = 16,
@@ -40,12 +50,22 @@ def serve(
     )
 
     from tokenbook.serving import Engine, Server
+    from tokenbook.serving.access import Access
     from tokenbook.serving.conversation import NO_TEMPLATE
 
+    Access(host, api_key, no_api_key, allow_host, allow_origin)  # refuse before the model loads
     source, lm = open_model(model, dtype, quantize)
     engine = Engine(lm, config)
     server = Server(
-        engine, name or source, host=host, port=port, api_key=api_key, max_queue=max_queue
+        engine,
+        name or source,
+        host=host,
+        port=port,
+        api_key=api_key,
+        no_api_key=no_api_key,
+        allow_hosts=allow_host,
+        allow_origins=allow_origin,
+        max_queue=max_queue,
     )
     if lm.tokenizer.chat_template is None:
         say(NO_TEMPLATE)

@@ -28,6 +28,7 @@ class _Entry:
     block: int
     hash: Hashable
     tokens: Tokens
+    salt: Hashable
     parent: "_Entry | None" = field(repr=False)
 
 
@@ -36,6 +37,7 @@ class BlockPool:
 
     A block is *held* by one or more tables, or *idle* (held by none, but still cached), or *empty*.
     Idle blocks are evicted when no empty one is left, and expire after `expiry` seconds unused.
+    A `salt` starts the chain of hashes, and only sequences with equal salts share blocks.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class BlockPool:
         """The number of blocks that no table holds."""
         return self.blocks - len(self._holders)
 
-    def match(self, tokens: Sequence[int]) -> list[int]:
+    def match(self, tokens: Sequence[int], salt: Hashable = 0) -> list[int]:
         """The cached blocks that `tokens` start with.
 
         The last token is never among them: the cache has no logits, so it must be run again.
@@ -74,15 +76,15 @@ class BlockPool:
         self._expire()
         found, entry = [], None
         for end in range(self.block_size, len(tokens), self.block_size):
-            entry = self._find(entry, tuple(tokens[end - self.block_size : end]))
+            entry = self._find(entry, tuple(tokens[end - self.block_size : end]), salt)
             if entry is None:
                 break
             found.append(entry.block)
         return found
 
-    def claim(self, tokens: Sequence[int]) -> tuple[list[int], int] | None:
+    def claim(self, tokens: Sequence[int], salt: Hashable = 0) -> tuple[list[int], int] | None:
         """A table for `tokens` and how many of them it holds already. None if there is no room."""
-        table = self.match(tokens)
+        table = self.match(tokens, salt)
         shared = sum(block in self._holders for block in table)
         if self._blocks_for(len(tokens)) - shared > self.available:
             return None
@@ -108,7 +110,7 @@ class BlockPool:
             self._hold(table[-1])
         return True
 
-    def publish(self, table: list[int], tokens: Sequence[int]) -> None:
+    def publish(self, table: list[int], tokens: Sequence[int], salt: Hashable = 0) -> None:
         """Let others find the full blocks of `tokens`, whose keys and values are now in `table`."""
         first = full = len(tokens) // self.block_size
         while first and table[first - 1] not in self._entries:
@@ -116,12 +118,12 @@ class BlockPool:
         for i in range(first, full):
             parent = self._entries[table[i - 1]] if i else None
             piece = tuple(tokens[i * self.block_size : (i + 1) * self.block_size])
-            if twin := self._find(parent, piece):  # computed twice: keep one copy
+            if twin := self._find(parent, piece, salt):  # computed twice: keep one copy
                 self._hold(twin.block)
                 self.release([table[i]])
                 table[i] = twin.block
             else:
-                entry = _Entry(table[i], self._hash(parent, piece), piece, parent)
+                entry = _Entry(table[i], self._hash(parent, piece, salt), piece, salt, parent)
                 self._entries[entry.block] = entry
                 self._by_hash.setdefault(entry.hash, []).append(entry)
 
@@ -141,13 +143,15 @@ class BlockPool:
                 else:
                     self._empty.append(block)
 
-    def _find(self, parent: _Entry | None, tokens: Tokens) -> _Entry | None:
+    def _find(self, parent: _Entry | None, tokens: Tokens, salt: Hashable) -> _Entry | None:
         """Hashes can collide, so the hash only says where to look. The tokens decide."""
-        candidates = self._by_hash.get(self._hash(parent, tokens), [])
-        return next((c for c in candidates if c.parent is parent and c.tokens == tokens), None)
+        for entry in self._by_hash.get(self._hash(parent, tokens, salt), []):
+            if entry.parent is parent and entry.tokens == tokens and entry.salt == salt:
+                return entry
+        return None
 
-    def _hash(self, parent: _Entry | None, tokens: Tokens) -> Hashable:
-        return self._hash_block(parent.hash if parent else 0, tokens)
+    def _hash(self, parent: _Entry | None, tokens: Tokens, salt: Hashable) -> Hashable:
+        return self._hash_block(parent.hash if parent else salt, tokens)
 
     def _blocks_for(self, length: int) -> int:
         return -(-length // self.block_size)

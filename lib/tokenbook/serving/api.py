@@ -3,21 +3,28 @@
 import asyncio
 import contextlib
 import json
-import secrets
+import logging
 import time
 from collections.abc import AsyncIterator
 
 import fastapi
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from tokenbook.core.errors import InputError, TokenbookError, WindowError
+from tokenbook.serving.access import Access
 from tokenbook.serving.engine import Request
+from tokenbook.serving.lanes import Lanes
 from tokenbook.serving.protocol import ApiError, Body, ChatBody, CompletionBody
 from tokenbook.serving.responses import Json, Responses
 from tokenbook.serving.worker import EngineStopped, QueueFull, Worker
+
+log = logging.getLogger("tokenbook.serving")
 
 MAX_BODY_BYTES = 2**20
 BODY_SECONDS = 30
@@ -28,19 +35,19 @@ _STATUS = {
     InputError: (400, "invalid_value"),
     QueueFull: (429, "queue_full"),
     EngineStopped: (503, "engine_stopped"),
+    TokenbookError: (500, "model_error"),
 }
 
 
 class Api:
-    """One model behind OpenAI's routes. `app` is the ASGI application."""
+    """One model behind OpenAI's routes, as an ASGI application."""
 
-    def __init__(self, worker: Worker, name: str, api_key: str | None) -> None:
-        self.worker, self.name, self.api_key = worker, name, api_key
+    def __init__(self, worker: Worker, name: str, access: Access) -> None:
+        self.worker, self.name, self.access = worker, name, access
         self.created = int(time.time())
         self._watchers: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
-        self.app = app = fastapi.FastAPI(
-            openapi_url=None, dependencies=[fastapi.Depends(self._authorise)]
-        )
+        self._lanes = Lanes(worker.limit)
+        app = fastapi.FastAPI(openapi_url=None, dependencies=[fastapi.Depends(self._authorise)])
         app.get("/health")(self._health)
         app.get("/v1/models")(self._models)
         app.get("/v1/models/{name:path}")(self._model)
@@ -48,15 +55,26 @@ class Api:
         app.post("/v1/chat/completions")(self._chat)
         for kind in ApiError, TokenbookError, HTTPException, ClientDisconnect, Exception:
             app.add_exception_handler(kind, _refusal)
+        self._app = CORSMiddleware(
+            app,
+            allow_origins=access.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After"],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer one request, unless a foreign web page sent it."""
+        try:
+            self.access.check_sender(Headers(scope=scope))
+        except ApiError as error:
+            log.info(f"Refused a request: {error}")  # a browser hides the reply from its page
+            await _error_response(error)(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
 
     async def _authorise(self, http: fastapi.Request) -> None:
-        scheme, _, key = http.headers.get("authorization", "").partition(" ")
-        if self.api_key is not None and not (
-            scheme.lower() == "bearer"
-            and secrets.compare_digest(key.encode(), self.api_key.encode())
-        ):
-            message = "Send this server's API key in the header: Authorization: Bearer KEY."
-            raise ApiError(401, "invalid_api_key", message)
+        http.state.bearer_token = self.access.check_key(http.headers)
 
     async def _health(self) -> Json:
         if self.worker.stopped:
@@ -81,8 +99,12 @@ class Api:
 
     async def _complete(self, http: fastapi.Request, kind: type[Body]) -> Response:
         data = await _read_body(http)
-        self.worker.check_room()  # before the work of tokenizing
-        body, request = await run_in_threadpool(self._prepare, kind, data)
+        async with self._lanes.turn(kind.__name__, len(data)):
+            self.worker.check_room()  # before the work of tokenizing
+            if await http.is_disconnected():
+                raise ClientDisconnect
+            token = http.state.bearer_token
+            body, request = await run_in_threadpool(self._prepare, kind, data, token)
         pieces = self._submit(http, request)
         responses = Responses(request, self.name, chat=kind is ChatBody)
         if body.stream:
@@ -93,12 +115,13 @@ class Api:
             pass
         return Response(json.dumps(responses.whole()), media_type="application/json")
 
-    def _prepare(self, kind: type[Body], data: bytes) -> tuple[Body, Request]:
+    def _prepare(self, kind: type[Body], data: bytes, bearer_token: str) -> tuple[Body, Request]:
         engine, body = self.worker.engine, kind.parse(data)
         self._check_model(body.model or self.name)
         limit = body.limit(engine.window if kind is ChatBody else COMPLETION_TOKENS)
-        prompt, stops = body.inputs(engine.lm.tokenizer)
-        return body, engine.prepare(prompt, limit, body.sampling(), body.stops() + stops)
+        prompt, stops = body.inputs(engine.lm.tokenizer, engine.window)
+        stops, salt = body.stops() + stops, body.salt(bearer_token)
+        return body, engine.prepare(prompt, limit, body.sampling(), stops, cache_salt=salt)
 
     def _check_model(self, name: str) -> None:
         if name != self.name:
@@ -156,7 +179,6 @@ async def _events(
         return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
 
     try:
-        yield lines(*responses.opening())
         async for piece in pieces:
             yield lines(responses.piece(piece))
         yield lines(*responses.closing(include_usage)) + "data: [DONE]\n\n"
@@ -174,12 +196,16 @@ def _as_api_error(error: Exception) -> ApiError:
         )
     if isinstance(error, ClientDisconnect):
         return ApiError(400, "disconnected", "The body was cut off.")
-    if isinstance(error, TokenbookError):
-        return ApiError(*_STATUS.get(type(error), (500, "model_error")), str(error))
+    for kind, (status, code) in _STATUS.items():
+        if isinstance(error, kind):
+            return ApiError(status, code, str(error))
     return ApiError(500, "internal_error", "The server failed. Its log has the cause.")
 
 
 async def _refusal(_: fastapi.Request, cause: Exception) -> Response:
-    error = _as_api_error(cause)
+    return _error_response(_as_api_error(cause))
+
+
+def _error_response(error: ApiError) -> Response:
     headers = {"Retry-After": "1"} if error.status == 429 else None
     return Response(json.dumps(error.body()), error.status, headers, "application/json")

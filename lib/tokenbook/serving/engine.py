@@ -27,9 +27,15 @@ class Request(Job):
     """A prompt in the engine. `Engine.submit` makes one, and `trace` records what it met."""
 
     def __init__(
-        self, id: int, prompt: list[int], sampling: Sampling, reply: Reply, arrived: float
+        self,
+        id: int,
+        prompt: list[int],
+        sampling: Sampling,
+        reply: Reply,
+        arrived: float,
+        cache_salt: str = "",
     ) -> None:
-        super().__init__(prompt)
+        super().__init__(prompt, salt=cache_salt)
         self.id, self.sampling, self.reply = id, sampling, reply
         self.trace = RequestTrace(len(prompt), arrived)
 
@@ -107,19 +113,32 @@ class Engine:
         max_new_tokens: int = 64,
         sampling: Sampling | None = None,
         stop: Stop = None,
+        *,
+        cache_salt: str = "",
     ) -> Request:
-        """Put a prompt, as text or token ids, in the queue. Nothing runs until `step` or `run`."""
-        request = self.prepare(prompt, max_new_tokens, sampling, stop)
+        """Put a prompt, as text or token ids, in the queue. Nothing runs until `step` or `run`.
+
+        It shares cached prefixes only with requests that have the same `cache_salt`.
+        """
+        request = self.prepare(prompt, max_new_tokens, sampling, stop, cache_salt=cache_salt)
         self.enqueue(request)
         return request
 
     def prepare(
-        self, prompt: Prompt, max_new_tokens: int, sampling: Sampling | None, stop: Stop
+        self,
+        prompt: Prompt,
+        max_new_tokens: int,
+        sampling: Sampling | None,
+        stop: Stop,
+        *,
+        cache_salt: str = "",
     ) -> Request:
         """The first half of `submit`: check and tokenize. Any thread may call it."""
         check_integer("max_new_tokens", max_new_tokens, 0)
         if not isinstance(sampling, Sampling | None):
             raise InputError(f"sampling must be a Sampling, not {sampling!r}.")
+        if not isinstance(cache_salt, str):
+            raise InputError(f"cache_salt must be text, not {type(cache_salt).__name__}.")
         ids = self.lm.prompt_ids(prompt)
         if len(ids) >= self.window:
             raise WindowError(
@@ -128,7 +147,9 @@ class Engine:
             )
         limit = min(max_new_tokens, self.window - len(ids))
         reply = Reply(self.lm.tokenizer, limit, self.lm.end_ids, stop, ids)
-        return Request(next(self._ids), ids, sampling or Sampling(), reply, self.clock())
+        return Request(
+            next(self._ids), ids, sampling or Sampling(), reply, self.clock(), cache_salt
+        )
 
     def enqueue(self, request: Request) -> None:
         """The second half of `submit`."""

@@ -1,35 +1,21 @@
 """The bodies of OpenAI's requests. What we cannot honour is refused by name, never ignored."""
 
+import hashlib
 import json
 import secrets
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from tokenbook.core.errors import InputError
+from tokenbook.core.errors import InputError, WindowError
 from tokenbook.inference.language_model import Prompt
 from tokenbook.inference.sampling import Sampling
-from tokenbook.tokenization.base import Tokenizer
+from tokenbook.serving.neutral import NEUTRAL, is_neutral
+from tokenbook.tokenization.base import Tokenizer, check_text
 from tokenbook.tokenization.transcript import chat_ids, chat_stops
 
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256
-
-# Clients send these unasked. At these values they ask for nothing.
-_NEUTRAL: dict[str, Any] = {
-    "annotations": [],
-    "best_of": 1,
-    "echo": False,
-    "frequency_penalty": 0,
-    "logit_bias": {},
-    "logprobs": False,
-    "n": 1,
-    "presence_penalty": 0,
-    "response_format": {"type": "text"},
-    "store": False,
-    "tool_calls": [],
-    "tool_choice": "none",
-    "tools": [],
-}
+COUNTED_AT_ONCE = 2**13  # characters
 
 
 class ApiError(Exception):
@@ -53,13 +39,9 @@ class _Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_what_asks_for_nothing(cls, fields: Any) -> Any:
-        def neutral(name: str, value: Any) -> bool:
-            usual = _NEUTRAL.get(name)
-            return value == usual and isinstance(value, bool) == isinstance(usual, bool)
-
         if not isinstance(fields, dict):
             return fields
-        return {k: v for k, v in fields.items() if v is not None and not neutral(k, v)}
+        return {name: value for name, value in fields.items() if not is_neutral(name, value)}
 
 
 class _StreamOptions(_Strict):
@@ -70,7 +52,7 @@ _Stop = Annotated[str, Field(min_length=1, max_length=MAX_STOP_LENGTH)]
 
 
 class Body(_Strict):
-    """What both kinds of completion take. `top_k` and `min_p` are additions to OpenAI's."""
+    """What both kinds of completion take. `top_k`, `min_p` and `cache_salt` are not OpenAI's."""
 
     model: str | None = None
     max_tokens: int | None = Field(None, ge=0)
@@ -83,7 +65,11 @@ class Body(_Strict):
     stop: _Stop | Annotated[list[_Stop], Field(max_length=MAX_STOPS)] = []
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
-    user: str | None = None  # a label, which changes no reply
+    metadata: dict[str, Any] = {}  # labels, which change no reply
+    user: str = ""
+    safety_identifier: str = ""  # this and the next are OpenAI's successors to `user`
+    prompt_cache_key: str = ""
+    cache_salt: str = ""
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
@@ -99,7 +85,7 @@ class Body(_Strict):
         except ValidationError as error:
             raise _explain(error) from None
 
-    def inputs(self, tokenizer: Tokenizer) -> tuple[Prompt, list[str]]:
+    def inputs(self, tokenizer: Tokenizer, window: int) -> tuple[Prompt, list[str]]:
         """The prompt, and any stop strings that its form needs."""
         raise NotImplementedError
 
@@ -115,6 +101,11 @@ class Body(_Strict):
         settings = self.model_dump(include={"temperature", "top_k", "top_p", "min_p"})
         return Sampling(**settings, seed=self.seed % 2**32)
 
+    def salt(self, bearer_token: str) -> str:
+        """Names those who may share cached prefixes. It is a digest, so the cache holds no key."""
+        names = self.user, self.safety_identifier, self.prompt_cache_key, self.cache_salt
+        return hashlib.sha256(json.dumps([bearer_token, *names]).encode()).hexdigest()
+
     def stops(self) -> list[str]:
         """The stop strings, as a list."""
         return [self.stop] if isinstance(self.stop, str) else self.stop
@@ -125,7 +116,7 @@ class CompletionBody(Body):
 
     prompt: Any
 
-    def inputs(self, tokenizer: Tokenizer) -> tuple[Prompt, list[str]]:
+    def inputs(self, tokenizer: Tokenizer, window: int) -> tuple[Prompt, list[str]]:
         prompt = self.prompt
         if isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str | list):
             (prompt,) = prompt
@@ -133,6 +124,8 @@ class CompletionBody(Body):
         if not (ids or isinstance(prompt, str)):
             message = "prompt must be one text or one list of token ids. Send a request for each."
             raise ApiError(400, "invalid_value", message, "prompt")
+        if isinstance(prompt, str):
+            _refuse_far_too_long(prompt, tokenizer, window)
         return prompt, []
 
 
@@ -143,7 +136,7 @@ class _TextPart(_Strict):
 
 class _Message(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_TextPart]
+    content: str | Annotated[list[_TextPart], Field(fail_fast=True)]
     name: str | None = None
 
     def plain(self) -> dict[str, str]:
@@ -158,8 +151,31 @@ class ChatBody(Body):
 
     messages: list[_Message] = Field(min_length=1, fail_fast=True)
 
-    def inputs(self, tokenizer: Tokenizer) -> tuple[Prompt, list[str]]:
-        return chat_ids(tokenizer, [m.plain() for m in self.messages]), chat_stops(tokenizer)
+    def inputs(self, tokenizer: Tokenizer, window: int) -> tuple[Prompt, list[str]]:
+        if len(self.messages) >= window:  # each takes a token at least, so spare the template
+            raise WindowError(
+                f"{len(self.messages):,} messages cannot fit a window of {window:,} tokens. "
+                "Send fewer."
+            )
+        messages = [message.plain() for message in self.messages]
+        # Templates may leave a model's earlier thinking out, so it does not count here.
+        said = (text.rpartition("</think>")[2] for m in messages for text in m.values())
+        _refuse_far_too_long(" ".join(said), tokenizer, window)
+        return chat_ids(tokenizer, messages), chat_stops(tokenizer)
+
+
+def _refuse_far_too_long(text: str, tokenizer: Tokenizer, window: int) -> None:
+    """Count from the start, and give up at twice the window: the rest could take seconds."""
+    check_text(text)
+    count = 0
+    for end in range(COUNTED_AT_ONCE, len(text), COUNTED_AT_ONCE):
+        (ids,) = tokenizer.encode_batch([text[end - COUNTED_AT_ONCE : end]])  # it frees the GIL
+        count += len(ids)
+        if count > 2 * window:
+            raise WindowError(
+                f"The first {end:,} characters alone have {count:,} tokens, and the window of "
+                f"{window:,} must also hold the reply. Shorten the prompt."
+            )
 
 
 def _explain(error: ValidationError) -> ApiError:
@@ -168,7 +184,8 @@ def _explain(error: ValidationError) -> ApiError:
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         param = ".".join(path)[:100]
-        only = f", except as {json.dumps(_NEUTRAL[param])}" if param in _NEUTRAL else ""
+        neutral = " or ".join(map(json.dumps, NEUTRAL.get(path[-1], [])))
+        only = f", except as {neutral}" if neutral else ""
         return ApiError(400, "unsupported_parameter", f"{param} is not supported{only}.", param)
     if path[:1] == ["stop"]:
         message = f"stop must be up to {MAX_STOPS} strings of 1 to {MAX_STOP_LENGTH} characters."

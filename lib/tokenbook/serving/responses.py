@@ -16,6 +16,7 @@ class Responses:
         self.request, self.chat = request, chat
         name = f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._head = {"id": name, "created": int(time.time()), "model": model}
+        self._begun = False
 
     def whole(self) -> Json:
         """The finished reply."""
@@ -26,18 +27,18 @@ class Responses:
         choice = self._choice(content, self.request.trace.outcome)
         return self._object("chat.completion", [choice]) | {"usage": self._usage()}
 
-    def opening(self) -> list[Json]:
-        """The events before any text: a chat names its speaker."""
-        return [self._event({"role": "assistant", "content": ""})] if self.chat else []
-
     def piece(self, text: str) -> Json:
-        """The event for a piece of text."""
-        return self._event({"content": text})
+        """The event for a piece of text. A chat's first also names its speaker."""
+        role = {} if self._begun else {"role": "assistant"}
+        self._begun = True
+        return self._event(role | {"content": text})
 
     def closing(self, include_usage: bool) -> list[Json]:
         """The events after the text: why it ended, and then what it used."""
         usage = self._object("chat.completion.chunk", []) | {"usage": self._usage()}
-        return [self._event({}, self.request.trace.outcome), *([usage] if include_usage else [])]
+        empty_reply = [self.piece("")] if self.chat and not self._begun else []
+        finish = self._event({}, self.request.trace.outcome)
+        return [*empty_reply, finish, *([usage] if include_usage else [])]
 
     def _event(self, delta: Json, finish_reason: str | None = None) -> Json:
         content = {"delta": delta} if self.chat else {"text": delta.get("content", "")}

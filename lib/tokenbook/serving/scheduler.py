@@ -1,6 +1,7 @@
 """Continuous batching: at every step, decide afresh who runs. It needs no model."""
 
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tokenbook.core.blocks import BlockPool
@@ -17,6 +18,8 @@ class Job:
     """How many of the tokens have their keys and values in the cache."""
     table: list[int] = field(default_factory=list)
     """The blocks that it holds, in order."""
+    salt: Hashable = 0
+    """It shares cached prefixes only with jobs that have the same salt."""
 
     @property
     def pending(self) -> int:
@@ -72,7 +75,7 @@ class Scheduler:
         """Note that the model has read `count` more of a job's tokens."""
         job.computed += count
         if self.prefix_cache:
-            self.pool.publish(job.table, job.tokens[: job.computed])
+            self.pool.publish(job.table, job.tokens[: job.computed], job.salt)
 
     def remove(self, job: Job) -> None:
         """Take a job out, whether it runs or waits. Its full blocks stay cached."""
@@ -96,7 +99,7 @@ class Scheduler:
         if not self.waiting or len(self.running) == self.max_batch:
             return None
         job = self.waiting[0]
-        claim = self.pool.claim(job.tokens)
+        claim = self.pool.claim(job.tokens, job.salt)
         if claim is None:
             return None
         job.table, job.computed = claim

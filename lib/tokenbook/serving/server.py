@@ -1,16 +1,16 @@
 """An engine behind a port: the socket, the threads, and starting and stopping them."""
 
-import ipaddress
 import os
-import re
 import socket
 import threading
 from typing import Self
 
 import uvicorn
 
-from tokenbook.core.errors import InputError, check_integer, warn
+from tokenbook.core.errors import InputError, check_integer
+from tokenbook.serving.access import Access, Strings
 from tokenbook.serving.api import Api
+from tokenbook.serving.connection import Connection
 from tokenbook.serving.engine import Engine
 from tokenbook.serving.worker import Worker
 
@@ -22,6 +22,10 @@ class Server:
 
     `url` is the client's `base_url`, and `name` its `model`. Port 0 takes a free port. Entering
     compiles every shape, and only then takes connections.
+
+    `api_key` is one key or several. A `host` that is not loopback needs one, or `no_api_key=True`.
+    Web pages are refused unless their origin is in `allow_origins`, and so are names for the server
+    other than its own, unless they are in `allow_hosts`.
     """
 
     def __init__(
@@ -31,24 +35,28 @@ class Server:
         *,
         host: str = "127.0.0.1",
         port: int = 0,
-        api_key: str | None = None,
+        api_key: Strings = None,
+        no_api_key: bool = False,
+        allow_hosts: Strings = None,
+        allow_origins: Strings = None,
         max_queue: int = 64,
     ) -> None:
         check_integer("max_queue", max_queue, 0, 10_000)
-        if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
-            raise InputError("The API key must be printable ASCII with no spaces, and not empty.")
+        access = Access(host, api_key, no_api_key, allow_hosts, allow_origins)
         if not name or not name.isprintable():
             raise InputError(f"The model's name must be printable text, not {name!r}.")
         self.engine, self.name = engine, name
-        self._socket = _bind(host, port)
+        self._socket = _bind(access.address, port)
         address, port = self._socket.getsockname()[:2]
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1"
-        if api_key is None and not ipaddress.ip_address(address).is_loopback:
-            warn(f"Anyone who can reach {self.url} can use the model. Set an API key.")
         self._worker = Worker(engine, max_queue)
-        app = Api(self._worker, name, api_key).app
         config = uvicorn.Config(
-            app, log_config=None, lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS
+            Api(self._worker, name, access),
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            timeout_graceful_shutdown=GRACE_SECONDS,
         )
         self._uvicorn = uvicorn.Server(config)
         self._thread = threading.Thread(
@@ -87,8 +95,8 @@ def _bind(host: str, port: int) -> socket.socket:
     try:
         if os.name == "posix":  # on Windows this would let two servers share a port
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((host or "127.0.0.1", port))
-    except (OSError, TypeError) as error:
+        listener.bind((host, port))
+    except OSError as error:
         listener.close()
         raise InputError(
             f"Port {port} of {host} cannot be used ({error}). Choose another port or host."
