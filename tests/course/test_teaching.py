@@ -1,12 +1,11 @@
 """A class's submissions, through our gradebook and through nbgrader."""
 
-import csv
-import json
 import random
 
 import pytest
 from nbgrader.api import Gradebook
 
+from classroom import FIRST, SECOND, WORTH, put, save, snapshot, table
 from support import run_python
 from tokenbook.core import InputError
 from tokenbook.course import content
@@ -17,35 +16,8 @@ from tokenbook.course.publishing.copies import published_notebooks
 from tokenbook.course.publishing.repository import Repository
 from tokenbook.course.workspace import init_workspace
 
-FIRST, SECOND = "01_next_token", "02_bpe"
-WORTH = {"softmax": 3, "count_bigrams": 2, "log_probability": 3, "bits_per_byte": 2, "generate": 4}
 OVERFLOWS = "def softmax(z):\n    return np.exp(z) / np.exp(z).sum(-1)[..., None]"  # earns 2 of 3
-
-
-def save(path, solved=WORTH, start=None, **written):
-    """A handout with the right answers to `solved`, and `written` in place of others."""
-    notebook = json.loads(json.dumps(start)) if start else handout(FIRST)
-    right = content.read_notebook(content.solutions()[FIRST])["cells"]
-    right = {content.grade_id(cell): cell["source"] for cell in right}
-    answers = {f"01-{name}": right[f"01-{name}"] for name in solved}
-    answers |= {f"01-{name}": source for name, source in written.items()}
-    for cell in notebook["cells"]:
-        cell["source"] = answers.get(content.grade_id(cell), cell["source"])
-    put(path, json.dumps(notebook).encode())
-
-
-def put(path, data):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-
-
-def table(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+pytestmark = pytest.mark.filterwarnings("ignore:There is no sandbox")
 
 
 @pytest.mark.slow

@@ -1,29 +1,40 @@
-"""A pytest plugin, loaded in the grader's subprocess, that records what nbval finds for each cell.
+"""A pytest plugin, loaded in the grader's subprocess, that reports what nbval finds for each cell.
 
-After a hang or a dead kernel nbval would wait, and then excuse every later cell. So this plugin
-watches the kernel, and ends the run at the first such cell.
+Each verdict is a line of JSON on standard output. After a dead kernel nbval would wait, and then
+excuse every later cell, so this plugin watches the kernel. The grader ends this process.
 """
 
+import ctypes
 import json
 import os
-import signal
+import sys
 import threading
-import time
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+from tokenbook.course.grading.processes import kill_descendants
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    """Where to write, and how long a cell may take."""
-    parser.addoption("--verdicts")
-    parser.addoption("--patience", type=float)
+MAX_MESSAGE = 20_000
+_PR_SET_CHILD_SUBREAPER = 36
+_grader = os.dup(1)  # a copy, which the kernel does not inherit
+
+
+def pytest_sessionstart() -> None:
+    """Keep the kernel's output from the grader, and its children within reach."""
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    if sys.platform == "linux":  # orphans become our children, and so can be found
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    threading.Thread(target=_end_with_the_grader, daemon=True).start()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
     """Run one cell under a watchdog."""
+    item.output_timeout = item.config.option.nbval_cell_timeout  # 5 s is short on a busy machine
     done = threading.Event()
     watchdog = threading.Thread(target=_watch, args=(item, done), daemon=True)
     watchdog.start()
@@ -32,26 +43,35 @@ def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
         yield
     except BaseException as error:
         verdict, message = "failed", str(getattr(error, "inner_traceback", None) or error)
-        raise
-    finally:
-        done.set()
-        watchdog.join()
-        _record(item, verdict, message[-20_000:])
+    done.set()
+    watchdog.join()
+    if verdict == "failed" and not item.parent.kernel.is_alive():
+        verdict, message = "died", ""
+    _report(verdict, message)
+    if item is item.session.items[-1]:
+        threading.Event().wait()  # if we left first, the grader could not find the orphans
+
+
+def pytest_exception_interact(call: pytest.CallInfo[None]) -> None:
+    """Errors in cells never get here, so nbval itself has failed."""
+    _report("died", str(call.excinfo and call.excinfo.exconly()))
 
 
 def _watch(item: Any, done: threading.Event) -> None:
     kernel = item.parent.kernel.km.provisioner.process
-    deadline = time.monotonic() + item.config.option.patience
     while not done.wait(0.1):
-        died = kernel.poll() is not None
-        if died or time.monotonic() > deadline:
-            _record(item, "died" if died else "hung", "")
-            if not died and hasattr(os, "killpg"):
-                os.killpg(kernel.pid, signal.SIGKILL)  # with whatever it has started
-            kernel.kill()
-            os._exit(1)
+        if kernel.poll() is not None:
+            return _report("died", "")
 
 
-def _record(item: Any, verdict: str, message: str) -> None:
-    with (item.config.rootpath / item.config.option.verdicts).open("a", encoding="utf-8") as file:
-        print(json.dumps([item.cell_num, verdict, message]), file=file)
+def _end_with_the_grader() -> None:
+    os.read(0, 1)  # nothing is ever sent, so this returns when the grader is gone
+    kill_descendants(os.getpid())
+    os._exit(1)
+
+
+def _report(verdict: str, message: str) -> None:
+    if len(message) > MAX_MESSAGE:
+        message = f"{message[: MAX_MESSAGE // 2]}...{message[-MAX_MESSAGE // 2 :]}"
+    with open(_grader, "w", encoding="ascii", closefd=False) as stream:
+        print(f"\n{json.dumps([verdict, message])}", file=stream)
