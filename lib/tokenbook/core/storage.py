@@ -1,9 +1,11 @@
 """Where Tokenbook keeps things, and how it writes them so that a crash loses nothing."""
 
+import filecmp
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,11 @@ def state_folder() -> Path:
     return Path(os.environ.get("TOKENBOOK_STATE") or platformdirs.user_state_dir("tokenbook"))
 
 
+def user_path(path: StrPath) -> Path:
+    """`path`, with ~ as a shell reads it. `Path.expanduser` would fail on a name like ~draft."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path`, whole, if the block succeeds."""
@@ -44,12 +51,55 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def refuse_overwrite(path: Path, what: str) -> None:
-    """Stop before a save replaces the `what` whose file is at `path`."""
-    if path.exists():
+def refuse_overwrite(folder: Path, found: Sequence[Path], what: str) -> None:
+    """Stop before a save replaces the `what` whose files were `found`, or mixes with it."""
+    if found:
         raise InputError(
-            f"{path.parent} already holds a {what}. Choose another folder, or pass overwrite=True."
+            f"{folder} already holds a {what} ({found[0].relative_to(folder)}). "
+            "Choose another folder, or pass overwrite=True."
         )
+
+
+def replace_files(folder: Path, files: Mapping[str, bytes], old: Collection[Path]) -> None:
+    """Put `files` in the place of the `old` ones: all of them or, after a failure, none.
+
+    The last of `files` arrives last, so it marks a whole set.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give a folder to save in.")
+    if in_the_way := [path for path in old if path.is_dir()]:
+        raise InputError(f"{in_the_way[0]} is a folder, and the save needs that name.")
+    staging = folder / f".save.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
+    try:
+        staging.mkdir(parents=True)
+        for name, data in files.items():
+            write_bytes(staging / name, data)
+        # A file that does not change never leaves, so not even a kill can take it away.
+        same = filecmp.cmpfiles(staging, folder, files, shallow=False)[0]
+        leaving = [path for path in old if str(path.relative_to(folder)) not in same]
+        moves = [(path, staging / f"old{i}.{path.name}") for i, path in enumerate(leaving)]
+        moves += [(staging / name, folder / name) for name in files if name not in same]
+        _move_all(moves)
+    except BaseException as error:
+        if not any(staging.glob("old*")):  # or else it holds what could not be put back
+            shutil.rmtree(staging, ignore_errors=True)
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, str(folder)) from error
+        raise
+    shutil.rmtree(staging, ignore_errors=True)
+
+
+def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    begun = []
+    try:
+        for source, target in moves:
+            begun.append((source, target))
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not os.path.lexists(source):
+                target.replace(source)
+        raise
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -58,10 +108,15 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
+def json_bytes(record: Mapping[str, Any]) -> bytes:
+    """A JSON object, stamped with the format version."""
+    text = json.dumps({FORMAT_KEY: FORMAT_VERSION, **record}, indent=2, allow_nan=False)
+    return f"{text}\n".encode()
+
+
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
     """Write a JSON object atomically, stamped with the format version."""
-    text = json.dumps({FORMAT_KEY: FORMAT_VERSION, **record}, indent=2, allow_nan=False)
-    write_bytes(path, f"{text}\n".encode())
+    write_bytes(path, json_bytes(record))
 
 
 def read_json(path: Path) -> dict[str, Any]:

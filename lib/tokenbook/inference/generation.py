@@ -8,6 +8,7 @@ from tokenbook.inference.decoder import CachedDecoder, Rows, UncachedDecoder
 from tokenbook.inference.sampling import Settings, sample
 from tokenbook.inference.stops import StopFilter
 from tokenbook.tokenization.base import StreamDecoder, Tokenizer
+from tokenbook.tokenization.chat import starts_reply
 
 FinishReason = Literal["stop", "length"]
 
@@ -29,13 +30,30 @@ class Completion:
     """What a model wrote after a prompt."""
 
     text: str
-    """The new text, up to any stop string."""
+    """The new text, up to any stop string, without special tokens."""
     token_ids: list[int]
     """The new tokens: those that spell a stop string too, but not the end-of-text token."""
     finish_reason: FinishReason
     """Either "stop", after a stop string or an end-of-text token, or "length", at a limit."""
     speculation: DraftCounts | None = field(default=None, compare=False)
     """What the draft achieved, if there was one."""
+
+
+class _Opening:
+    """Drops the space that parts a chat reply from its prompt. Indentation stays."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._prefix = " " if tokenizer.adds_space else ""
+        self._held: str | None = ""
+
+    def add(self, text: str) -> str:
+        if self._held is None:
+            return text
+        self._held += text
+        if not self._held.strip(" "):
+            return ""
+        text, self._held = self._held.removeprefix(self._prefix), None
+        return text if text.startswith("  ") else text.removeprefix(" ")
 
 
 class Reply:
@@ -55,6 +73,12 @@ class Reply:
         self.limit, self._end_ids = limit, end_ids
         self.speculation: DraftCounts | None = None
         self._decoder, self._stops = StreamDecoder(tokenizer), StopFilter(stop)
+        self._special = {token: name for name, token in tokenizer.special_ids.items()}
+        self._named_in_stops: set[str] = set()
+        self._opening = _Opening(tokenizer) if starts_reply(prompt) else None
+        if self._opening is None and tokenizer.eos_id is not None:
+            # A text that is allowed to run past its end should show where that was.
+            self._special.pop(tokenizer.eos_id, None)
 
     def add(self, token: int) -> None:
         """Take the next token, and append a piece of text, which may be empty."""
@@ -62,11 +86,24 @@ class Reply:
         piece = ""
         if not ended:
             self.token_ids.append(token)
-            piece = self._stops.add(self._decoder.add(token))
+            piece = self._visible(self._spell(token))
         if ended or self._stops.stopped or len(self.token_ids) == self.limit:
-            piece += self._stops.add(self._decoder.finish()) + self._stops.finish()
+            piece += self._visible(self._decoder.finish()) + self._stops.finish()
             self.finish_reason = "stop" if ended or self._stops.stopped else "length"
+        for name in self._named_in_stops:
+            piece = piece.replace(name, "")
         self.pieces.append(piece)
+
+    def _spell(self, token: int) -> str:
+        """A special token has no text, except for a stop string that names it."""
+        if name := self._special.get(token):
+            if not any(name in stop for stop in self._stops.stops):
+                return ""
+            self._named_in_stops.add(name)
+        return self._decoder.add(token)
+
+    def _visible(self, text: str) -> str:
+        return self._stops.add(self._opening.add(text) if self._opening else text)
 
     def completion(self) -> Completion:
         """The result of a finished reply."""

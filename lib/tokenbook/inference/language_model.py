@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +9,7 @@ from jaxtyping import Float
 
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import FormatError, InputError, WindowError, check_integer
-from tokenbook.core.storage import StrPath, refuse_overwrite
+from tokenbook.core.storage import StrPath, refuse_overwrite, replace_files, user_path
 from tokenbook.inference import steps
 from tokenbook.inference.buckets import pad_rows
 from tokenbook.inference.decoder import CachedDecoder, UncachedDecoder
@@ -19,10 +18,12 @@ from tokenbook.inference.drafts import Drafter, LookupDrafter, ModelDrafter
 from tokenbook.inference.generation import Completion, Reply, TextStream, generate_tokens
 from tokenbook.inference.sampling import Sampling, stack
 from tokenbook.inference.speculation import MAX_DRAFT_TOKENS, speculate
-from tokenbook.model.folder import CONFIG_FILE, check_savable, save_model
+from tokenbook.model.folder import model_files, saved_files
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Transformer
 from tokenbook.tokenization.base import Tokenizer, check_ids
+from tokenbook.tokenization.chat import ChatIds, starts_reply
+from tokenbook.tokenization.settings import tokenizer_files
 
 Prompt = str | Sequence[int]
 Stop = str | Sequence[str] | None
@@ -82,6 +83,8 @@ class LanguageModel:
         draft_tokens: int = 4,
     ) -> Completion:
         """Continue `prompt`, which is text or token ids. `Sampling` explains the settings.
+
+        Given the list from `encode_chat`, it writes a reply, which does not start with a space.
 
         `use_cache=False` runs the slow reference loop, which reads everything at every step.
 
@@ -164,20 +167,27 @@ class LanguageModel:
                 f"{self.config.window:,} must also hold the reply. Shorten the prompt."
             )
         if ids:
-            return ids
+            return ChatIds(ids) if starts_reply(prompt) else ids
         if self.start_id is None:
             raise InputError("The prompt is empty, and this model has no token to start from.")
         return [self.start_id]
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
-        """Write a folder that both `tokenbook.load` and `transformers` open."""
-        check_savable(self.model)  # before anything is written
+        """Write a folder that both `tokenbook.load` and `transformers` open.
+
+        A folder with any file of a model or a tokenizer is refused. `overwrite` replaces all such
+        files and leaves the others. A save that fails changes nothing.
+        """
+        folder = user_path(folder)
+        old_model, old_tokenizer = model_files(folder), tokenizer_files(folder)
         if not overwrite:
-            refuse_overwrite(Path(folder) / CONFIG_FILE, "model")
-        self.tokenizer.save(folder, overwrite=overwrite)
-        ends = sorted(self.end_ids)
-        ids = {"bos_token_id": self.start_id, "eos_token_id": ends[0] if len(ends) == 1 else ends}
-        save_model(self.model, Path(folder), ids)
+            refuse_overwrite(folder, old_model, "model")
+            refuse_overwrite(folder, old_tokenizer, "tokenizer")
+        ends = sorted(map(int, self.end_ids))
+        start = None if self.start_id is None else int(self.start_id)
+        ids = {"bos_token_id": start, "eos_token_id": ends[0] if len(ends) == 1 else ends}
+        files = self.tokenizer.saved_files() | saved_files(self.model, ids)
+        replace_files(folder, files, old_model + old_tokenizer)
 
     def _start(
         self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Stop
@@ -185,7 +195,10 @@ class LanguageModel:
         check_integer("max_new_tokens", max_new_tokens, 0)
         rows = [self.prompt_ids(prompt) for prompt in prompts]
         limits = [min(max_new_tokens, self.config.window - len(row)) for row in rows]
-        return rows, [Reply(self.tokenizer, limit, self.end_ids, stop) for limit in limits]
+        return rows, [
+            Reply(self.tokenizer, limit, self.end_ids, stop, row)
+            for row, limit in zip(rows, limits, strict=True)
+        ]
 
     def _drafter(self, draft: object, chooser: Chooser) -> Drafter:
         if isinstance(draft, str) and draft == "lookup":

@@ -1,6 +1,7 @@
 """Save and load a model as a Hugging Face folder: config.json and safetensors files."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from jax.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
 
 from tokenbook.core.errors import FormatError, InputError
-from tokenbook.core.storage import read_json, write_bytes, write_json
+from tokenbook.core.storage import json_bytes, read_json
 from tokenbook.model.hf_config import architecture, config_from_json, config_to_json
 from tokenbook.model.hf_weights import HEAD, is_spare, stored_as
 from tokenbook.model.quantization import hold
@@ -21,6 +22,24 @@ from tokenbook.model.splitting import SplitModel, outline
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+_MODEL_FILES = (
+    CONFIG_FILE,
+    "generation_config.json",
+    WEIGHTS_FILE,
+    INDEX_FILE,
+    "model-*-of-*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "pytorch_model-*-of-*.bin",
+)
+
+
+def model_files(folder: Path) -> list[Path]:
+    """The files in `folder` that belong to a model."""
+    found = [path for pattern in _MODEL_FILES for path in sorted(folder.glob(pattern))]
+    with suppress(FormatError, OSError):  # with no readable index, the usual names must do
+        found += [p for p in _shards(folder) if p.suffix == ".safetensors" and p.exists()]
+    return list(dict.fromkeys(found))
 
 
 def check_savable(model: SplitModel) -> None:
@@ -33,18 +52,20 @@ def check_savable(model: SplitModel) -> None:
         )
 
 
-def save_model(model: SplitModel, folder: Path, extra: Mapping[str, Any]) -> None:
-    """Write the weights, and then a config.json that also holds the `extra` settings."""
+def saved_files(model: SplitModel, extra: Mapping[str, Any]) -> dict[str, bytes]:
+    """The file of weights, and a config.json that also holds the `extra` settings."""
     check_savable(model)
     record = config_to_json(model.config) | {"dtype": jnp.dtype(model.dtype).name, **extra}
     tensors = {}
     for name, weight in model.weights.items():
+        if not np.isfinite(np.asarray(weight)).all():
+            raise InputError(f"The weight {name} holds NaN or infinity, so it would not load.")
         parts = stored_as(name, weight.shape, model.config)
         pieces = np.split(np.asarray(weight), np.cumsum([p.columns for p in parts])[:-1], axis=-1)
         for part, piece in zip(parts, pieces, strict=True):
             tensors[part.name] = np.ascontiguousarray(piece.T if part.transposed else piece)
-    write_bytes(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
-    write_json(folder / CONFIG_FILE, record)
+    weights = safetensors.numpy.save(tensors, {"format": "pt"})
+    return {WEIGHTS_FILE: weights, CONFIG_FILE: json_bytes(record)}
 
 
 def load_model(folder: Path, dtype: DTypeLike, quantize: str | None = None) -> SplitModel:
@@ -82,6 +103,10 @@ def weight_files(folder: Path) -> list[Path]:
     """The one file of weights, or the shards that the index names."""
     if (folder / WEIGHTS_FILE).exists() or not (folder / INDEX_FILE).exists():
         return [folder / WEIGHTS_FILE]
+    return _shards(folder)
+
+
+def _shards(folder: Path) -> list[Path]:
     shards = read_json(folder / INDEX_FILE).get("weight_map")
     if not isinstance(shards, dict):
         raise FormatError(f"{folder / INDEX_FILE} is damaged: it has no weight_map.")

@@ -5,20 +5,24 @@ import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenbook.core.errors import InputError
-from tokenbook.core.storage import StrPath, refuse_overwrite, write_bytes, write_json
-from tokenbook.tokenization.chat import Message, Tools, render_chat
+from tokenbook.core.storage import StrPath, json_bytes, refuse_overwrite, replace_files, user_path
+from tokenbook.tokenization.chat import ChatIds, Message, Tools, render_chat
 from tokenbook.tokenization.chunks import cut_safely
+from tokenbook.tokenization.settings import (
+    CONFIG_FILE,
+    named_templates,
+    named_tokens,
+    template_setting,
+    tokenizer_files,
+)
 
 END_OF_TEXT = "<|endoftext|>"
-CONFIG_FILE = "tokenizer_config.json"
-JSON_FILE = "tokenizer.json"
 KIND_KEY = "tokenbook_tokenizer"
 
 
@@ -33,6 +37,8 @@ class Tokenizer(ABC):
     """The token that ends a document or a reply."""
     start_ids: tuple[int, ...] = ()
     """What the model expects before every prompt. Most expect nothing."""
+    adds_space: bool = False
+    """Whether `encode` puts a space before every text, which `decode` takes away."""
     chat_template: str | None = None
     settings: Mapping[str, Any] = {}
     """The contents of tokenizer_config.json."""
@@ -74,10 +80,14 @@ class Tokenizer(ABC):
         return map(self._encode, cut_safely(text, self._encode))
 
     def _encode_with_special(self, text: str) -> list[int]:
-        names = sorted(self.special_ids, key=len, reverse=True)
+        return self._encode_prompt(text, {})
+
+    def _encode_prompt(self, text: str, restore: Mapping[int, str]) -> list[int]:
+        """Find the special tokens, and encode the rest as text, translated by `restore`."""
         ids: list[int] = []
-        for part in re.split(f"({'|'.join(map(re.escape, names))})", text):
-            ids += [self.special_ids[part]] if part in self.special_ids else self.encode(part)
+        for part in any_of(self.special_ids).split(text):
+            special = self.special_ids.get(part)
+            ids += self.encode(part.translate(restore)) if special is None else [special]
         return ids
 
     def encode_chat(
@@ -85,29 +95,49 @@ class Tokenizer(ABC):
     ) -> list[int]:
         """The ids of a conversation, in the model's own template, ready for it to reply.
 
-        Only the template can produce special tokens: one typed in a message stays text.
+        Messages may hold `tool_calls`, and `tools` is a list of JSON schemas, as in `transformers`.
+        Only the template can produce special tokens: one typed in a message or a tool stays text.
         """
-        parts = render_chat(
-            self.chat_template, messages, self.special_ids, self.settings, add_reply, tools
-        )
-        return [token for part in parts for token in self.encode(part, allow_special=True)]
+        templates = self._templates()
+        template = templates.get("default" if tools is None else "tool_use", self.chat_template)
+        if template is None:
+            raise InputError(
+                "This tokenizer has no chat template. Use a chat model, or a plain prompt."
+            )
+        variables = {**named_tokens(self.settings), "add_generation_prompt": add_reply}
+        text, restore = render_chat(template, messages, tools, variables, self.special_ids)
+        check_text(text)
+        ids = self._encode_prompt(text, restore)
+        return ChatIds(ids) if add_reply else ids
+
+    def _templates(self) -> dict[str, str]:
+        """The templates that came with the tokenizer, unless `chat_template` has been changed."""
+        templates = named_templates(self.settings)
+        if templates.get("default") == self.chat_template:
+            return templates
+        return named_templates({"chat_template": self.chat_template})
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
         """The text of `ids`. Bytes that make no whole character become U+FFFD."""
         data = b"".join(self.token_bytes[token] for token in check_ids(ids, self.vocab_size))
-        return data.decode(errors="replace")
+        return data.decode(errors="replace").removeprefix(" " if self.adds_space else "")
+
+    def saved_files(self) -> dict[str, bytes]:
+        """The name and contents of each file that `save` writes."""
+        settings = {key: value for key, value in self.settings.items() if key != "chat_template"}
+        settings |= template_setting(self._templates())
+        return {**self._files(), CONFIG_FILE: json_bytes(settings)}
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
-        """Write files that both `load_tokenizer` and Hugging Face's `AutoTokenizer` open."""
-        folder = Path(folder)
+        """Write files that both `load_tokenizer` and Hugging Face's `AutoTokenizer` open.
+
+        A folder with any file of a tokenizer is refused. `overwrite` replaces all such files.
+        """
+        folder = user_path(folder)
+        old = tokenizer_files(folder)
         if not overwrite:
-            refuse_overwrite(folder / CONFIG_FILE, "tokenizer")
-        for name, data in self._files().items():
-            write_bytes(folder / name, data)
-        template = {"chat_template": self.chat_template} if self.chat_template else {}
-        write_json(
-            folder / CONFIG_FILE, {**self.settings, **template}
-        )  # last: it marks a whole set
+            refuse_overwrite(folder, old, "tokenizer")
+        replace_files(folder, self.saved_files(), old)
 
 
 class StreamDecoder:
@@ -136,6 +166,12 @@ def own_settings(kind: str) -> dict[str, Any]:
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
     }
+
+
+def any_of(names: Iterable[str]) -> re.Pattern[str]:
+    """A pattern whose one group matches the longest of `names` that fits."""
+    longest_first = sorted(names, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
 
 def check_text(text: object) -> None:

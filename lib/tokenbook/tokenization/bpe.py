@@ -7,19 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import regex
 import tokenizers
 
-from tokenbook.core.errors import FormatError, check_integer, warn
-from tokenbook.tokenization.base import (
-    END_OF_TEXT,
-    JSON_FILE,
-    Tokenizer,
-    as_documents,
-    own_settings,
-)
+from tokenbook.core.errors import FormatError, InputError, check_integer, warn
+from tokenbook.tokenization.base import END_OF_TEXT, Tokenizer, own_settings
 from tokenbook.tokenization.bpe_training import Pair, learn_merges
 from tokenbook.tokenization.byte_alphabet import byte_level_json, from_visible, to_visible
+from tokenbook.tokenization.settings import JSON_FILE
+from tokenbook.tokenization.words import compile_pattern, split_words, training_words
 
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 # Ours keeps vowel marks with their letters, and bounds every run, so that text without spaces
@@ -55,7 +50,8 @@ def apply_merges(ids: Sequence[int], merged_id: Mapping[Pair, int]) -> list[int]
 class BytePairTokenizer(Tokenizer):
     """Ids 0 to 255 are the bytes of `alphabet`, merge i makes id 256 + i, and the last ends text.
 
-    `pattern` cuts text into words, and no token crosses the edge of one.
+    `pattern` cuts text into words, and no token crosses the edge of one. What it does not match
+    makes words too.
     """
 
     def __init__(
@@ -69,7 +65,7 @@ class BytePairTokenizer(Tokenizer):
         self.eos_id = len(tokens)
         self.special_ids = {END_OF_TEXT: len(tokens)}
         self.settings = own_settings("bpe")
-        self._words = regex.compile(pattern)
+        self._words = compile_pattern(pattern)
         merged_id = {pair: 256 + rank for rank, pair in enumerate(self.merges)}
         byte_ids = bytes.maketrans(alphabet, _BYTES)
 
@@ -83,8 +79,7 @@ class BytePairTokenizer(Tokenizer):
     def train(cls, texts: str | Iterable[str], vocab_size: int, pattern: str = PATTERN) -> Self:
         """Learn `vocab_size` tokens, or fewer, with a warning, once no pair occurs twice."""
         check_integer("vocab_size", vocab_size, 257, MAX_VOCAB_SIZE)
-        words = regex.compile(pattern)
-        counts = Counter(word[0] for text in as_documents(texts) for word in words.finditer(text))
+        counts = Counter(training_words(texts, pattern))
         tokenizer = cls(list(itertools.islice(learn_merges(counts), vocab_size - 257)), pattern)
         if tokenizer.vocab_size < vocab_size:
             warn(f"The text supports {tokenizer.vocab_size:,} tokens, not {vocab_size:,}.")
@@ -94,7 +89,7 @@ class BytePairTokenizer(Tokenizer):
         return list(itertools.chain.from_iterable(self._encode_chunks(text)))
 
     def _encode_chunks(self, text: str) -> Iterator[list[int]]:
-        words = (word[0] for word in self._words.finditer(text))
+        words = split_words(self._words, text)
         while chunk := list(itertools.islice(words, 1 << 14)):
             yield [token for word in chunk for token in self._encode_word(word)]
         yield []  # so that empty text, too, has a chunk
@@ -112,12 +107,14 @@ class BytePairTokenizer(Tokenizer):
             tokenizer = cls(merges, pattern, from_visible("".join(names[:256])))
             if list(tokenizer.token_bytes) == [from_visible(name) for name in names]:
                 return tokenizer
-        except (LookupError, TypeError, ValueError, regex.error):
+        except (LookupError, TypeError, ValueError):
             pass
         raise FormatError(f"This {JSON_FILE} is not a byte-level BPE laid out as GPT-2's is.")
 
     def _files(self) -> dict[str, bytes]:
         names = [to_visible(token) for token in self.token_bytes]
         vocab = {name: token for token, name in enumerate(names)}
+        if len(vocab) < len(names):
+            raise InputError(f"Two tokens have the same bytes, which {JSON_FILE} cannot hold.")
         merges = [(names[left], names[right]) for left, right in self.merges]
         return {JSON_FILE: byte_level_json(tokenizers.models.BPE(vocab, merges), self.pattern)}

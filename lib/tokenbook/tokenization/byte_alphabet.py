@@ -2,6 +2,7 @@
 
 import tokenizers
 
+from tokenbook.core.errors import InputError
 from tokenbook.tokenization.base import END_OF_TEXT
 
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -24,7 +25,10 @@ def from_visible(name: str) -> bytes:
 def byte_level_json(model: tokenizers.models.Model, pattern: str) -> bytes:
     """A tokenizer.json that cuts words by `pattern`, and hands `model` their visible bytes."""
     backend, cutters = tokenizers.Tokenizer(model), tokenizers.pre_tokenizers
-    words = cutters.Split(tokenizers.Regex(pattern), "isolated")
+    try:
+        words = cutters.Split(tokenizers.Regex(pattern), "isolated")
+    except Exception as error:  # the library raises nothing more specific
+        raise InputError(f"tokenizer.json cannot hold the pattern {pattern!r}: {error}") from None
     backend.pre_tokenizer = cutters.Sequence(
         [words, cutters.ByteLevel(add_prefix_space=False, use_regex=False)]
     )

@@ -1,19 +1,27 @@
 """Other people's tokenizers, run by the `tokenizers` library from their tokenizer.json."""
 
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
 from tokenbook.core.errors import FormatError, warn
-from tokenbook.tokenization.base import END_OF_TEXT, JSON_FILE, Tokenizer, check_text
+from tokenbook.tokenization.base import END_OF_TEXT, Tokenizer, any_of, check_text
 from tokenbook.tokenization.byte_alphabet import from_visible
-from tokenbook.tokenization.chat import token_name
 from tokenbook.tokenization.chunks import CHUNK, cut_safely
+from tokenbook.tokenization.settings import (
+    JSON_FILE,
+    added_tokens,
+    named_templates,
+    named_tokens,
+    special_names,
+)
 
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 
@@ -22,38 +30,67 @@ class HubTokenizer(Tokenizer):
     """Follows tokenizer.json exactly, and is only as lossless as its makers made it."""
 
     def __init__(self, definition: str, settings: Mapping[str, Any]) -> None:
-        self._definition = definition
-        self._plain = self._backend(special_as_text=True)
-        self.settings = settings
-        added = self._plain.get_added_tokens_decoder()
+        self._definition, self.settings = definition, settings
+        backend = self._extended_backend()
+        added = backend.get_added_tokens_decoder()
         self.special_ids = {token.content: i for i, token in added.items() if token.special}
-        self.eos_id = self.special_ids.get(token_name(settings.get("eos_token")) or END_OF_TEXT)
-        self.chat_template = default_template(settings.get("chat_template"))
+        self.eos_id = self.special_ids.get(named_tokens(settings).get("eos_token", END_OF_TEXT))
+        self.chat_template = named_templates(settings).get("default")
 
-        vocab = self._plain.get_vocab()
-        spell = _speller(self._plain)
-        spelt = {i: name.encode() if i in added else spell(name) for name, i in vocab.items()}
+        spell = _speller(backend)
+        spelt = {i: spell(name) for name, i in backend.get_vocab().items()}
+        for i, token in added.items():  # byte-level spelling would take "é" for one byte
+            if backend.model.token_to_id(token.content) is None and not _is_text(spelt[i]):
+                spelt[i] = token.content.encode()
         self.token_bytes = tuple(spelt.get(i, b"") for i in range(max(spelt, default=-1) + 1))
         single = {token[0] for token in self.token_bytes if len(token) == 1}
         self._missing = set(range(256)) - single if spell is from_visible else set()
 
+        # A model such as Unigram finds a special token in text by itself, as it finds any piece.
+        # So plain text goes to a copy in which each has an alias that nobody can type.
+        # One character of the model's own has no other spelling, so it keeps its name.
+        secret, model = uuid.uuid4().hex, backend.model
+        self._aliases = {
+            name: f"<{secret}{token}>"
+            for name, token in self.special_ids.items()
+            if len(name) > 1 or model.token_to_id(name) is None
+        }
+        record = backend.to_str()
+        del backend, model  # a large one takes hundreds of megabytes
+        self._plain = _backend(_renamed(record, self._aliases))
+        self._plain.encode_special_tokens = True  # as text; an alias is not special
+
         bare, framed = self._encode("a"), self._plain.encode("a").ids
         self.start_ids = tuple(framed[: framed.index(bare[0])]) if bare else ()
-        self._adds_space = bool(bare) and self.token_bytes[bare[0]].startswith(b" ")
+        self.adds_space = bool(bare) and self.token_bytes[bare[0]].startswith(b" ")
 
-    def _backend(self, *, special_as_text: bool) -> tokenizers.Tokenizer:
-        try:
-            backend = tokenizers.Tokenizer.from_str(self._definition)
-        except Exception as error:  # the library raises nothing more specific
-            raise FormatError(f"{JSON_FILE} is damaged or of an unknown kind: {error}") from None
-        backend.no_truncation()  # some files ask to cut every text short, or to pad it
-        backend.no_padding()
-        backend.encode_special_tokens = special_as_text
+    def _extended_backend(self) -> tokenizers.Tokenizer:
+        """The file's tokenizer, with the added and special tokens that only the settings give."""
+        backend = _backend(self._definition)
+        known = {token.content: token for token in backend.get_added_tokens_decoder().values()}
+        for token, record in sorted(added_tokens(self.settings).items()):
+            name = record["content"]
+            if name in known and (known[name].special or not record["special"]):
+                continue
+            if token >= backend.get_vocab_size() or backend.token_to_id(name) == token:
+                backend.add_tokens([tokenizers.AddedToken(**record)])
+                if backend.token_to_id(name) != token:
+                    raise FormatError(f"The added token {name}'s id does not fit {JSON_FILE}.")
+        known = {token.content: token for token in backend.get_added_tokens_decoder().values()}
+        for name in sorted(special_names(self.settings)):
+            if backend.token_to_id(name) is not None and not (
+                name in known and known[name].special
+            ):
+                backend.add_special_tokens([known.get(name, name)])
         return backend
 
     @cached_property
     def _with_special(self) -> tokenizers.Tokenizer:
-        return self._backend(special_as_text=False)
+        return self._extended_backend()
+
+    @cached_property
+    def _special_names(self) -> re.Pattern[str]:
+        return any_of(self.special_ids)
 
     def _encode(self, text: str) -> list[int]:
         return self._plain.encode(text, add_special_tokens=False).ids
@@ -90,17 +127,66 @@ class HubTokenizer(Tokenizer):
         self._warn_of_dropped_bytes(text)
         return self._with_special.encode(text, add_special_tokens=False).ids
 
+    def _encode_prompt(self, text: str, restore: Mapping[int, str]) -> list[int]:
+        # The prompt is encoded whole, since each part might gain a space at its start.
+        self._warn_of_dropped_bytes(text)
+        found = self._with_special.encode(text, add_special_tokens=False)
+        names = {token: name for name, token in self.special_ids.items()}
+        written = self._special_names.findall(text)
+        if not restore and written == [names[token] for token in found.ids if token in names]:
+            return found.ids
+        parts, done = [], 0
+        for token, (start, end) in zip(found.ids, found.offsets, strict=True):
+            name = names.get(token)
+            if name in self._aliases and (at := text.find(name, max(start, done), end)) >= 0:
+                parts += text[done:at], self._aliases[name]
+                done = at + len(name)
+        return self._encode("".join([*parts, text[done:]]).translate(restore))
+
     def _warn_of_dropped_bytes(self, text: str) -> None:
         data = text.encode() if self._missing else b""
         if dropped := [f"0x{byte:02x}" for byte in sorted(self._missing) if byte in data]:
             warn(f"This tokenizer has no token for byte {', '.join(dropped)}, and drops it.")
 
-    def decode(self, ids: Iterable[SupportsIndex]) -> str:
-        """The text of `ids`, without the space that some tokenizers put before every text."""
-        return super().decode(ids).removeprefix(" " if self._adds_space else "")
-
     def _files(self) -> dict[str, bytes]:
         return {JSON_FILE: self._definition.encode()}
+
+
+def _backend(definition: str) -> tokenizers.Tokenizer:
+    try:
+        backend = tokenizers.Tokenizer.from_str(definition)
+    except Exception as error:  # the library raises nothing more specific
+        raise FormatError(f"{JSON_FILE} is damaged or of an unknown kind: {error}") from None
+    backend.no_truncation()  # some files ask to cut every text short, or to pad it
+    backend.no_padding()
+    return backend
+
+
+def _renamed(definition: str, aliases: Mapping[str, str]) -> str:
+    """A tokenizer.json in which some tokens have other names, and no merge leads to them."""
+    record = json.loads(definition)
+    model = record["model"]
+    for token in record["added_tokens"]:
+        if token["content"] in aliases:
+            token |= {"content": aliases[token["content"]], "special": False}
+    if isinstance(model["vocab"], list):
+        model["vocab"] = [(aliases.get(name, name), score) for name, score in model["vocab"]]
+    else:
+        model["vocab"] = {aliases.get(name, name): i for name, i in model["vocab"].items()}
+    if model.get("unk_token") in aliases:
+        model["unk_token"] = aliases[model["unk_token"]]
+    if "merges" in model:
+        inside = model.get("continuing_subword_prefix") or ""
+        model["merges"] = [
+            (left, right)
+            for left, right in model["merges"]
+            if aliases.keys().isdisjoint((left, right, left + right.removeprefix(inside)))
+        ]
+    return json.dumps(record)
+
+
+def _is_text(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
@@ -119,11 +205,3 @@ def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
         return bytes.fromhex(byte[1]) if byte else name.replace(word_end, " ").encode()
 
     return spell
-
-
-def default_template(setting: object) -> str | None:
-    """The chat template in tokenizer_config.json."""
-    if isinstance(setting, list):  # several templates, by name
-        named = (entry for entry in setting if isinstance(entry, dict))
-        setting = next((e.get("template") for e in named if e.get("name") == "default"), None)
-    return setting if isinstance(setting, str) else None

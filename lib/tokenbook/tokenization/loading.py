@@ -3,28 +3,30 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from tokenbook.core.errors import FormatError, check_choice
 from tokenbook.core.hub import resolve_folder
-from tokenbook.core.storage import StrPath, read_json
-from tokenbook.tokenization.base import CONFIG_FILE, JSON_FILE, KIND_KEY, Tokenizer, as_documents
+from tokenbook.core.storage import StrPath, read_json, user_path
+from tokenbook.tokenization.base import KIND_KEY, Tokenizer, as_documents
 from tokenbook.tokenization.bpe import BytePairTokenizer
 from tokenbook.tokenization.hub import HubTokenizer
-from tokenbook.tokenization.sentencepiece_bpe import (
-    MODEL_FILE,
-    SentencePieceTokenizer,
-    count_characters,
-)
+from tokenbook.tokenization.sentencepiece_bpe import SentencePieceTokenizer, count_characters
 from tokenbook.tokenization.sentencepiece_file import SentencePieceFile
+from tokenbook.tokenization.settings import (
+    CONFIG_FILE,
+    JSON_FILE,
+    MODEL_FILE,
+    SENTENCEPIECE_FILES,
+    SETTINGS_FILES,
+    named_templates,
+    read_settings,
+)
 from tokenbook.tokenization.unigram import UnigramTokenizer
 from tokenbook.tokenization.wordpiece import WordPieceTokenizer
 
 KINDS = ("sentencepiece", "bpe")
-TEMPLATE_FILE = "chat_template.jinja"
-TOKENIZER_FILES = (JSON_FILE, CONFIG_FILE, MODEL_FILE, TEMPLATE_FILE)
+TOKENIZER_FILES = (JSON_FILE, MODEL_FILE, *SETTINGS_FILES)
 TOKENIZER_NEEDS = (JSON_FILE, CONFIG_FILE)  # with these in the cache, the Hub is not asked
-SENTENCEPIECE_FILES = (MODEL_FILE, "spiece.model", "sentencepiece.bpe.model")
 MAX_FILE_BYTES = 256 * 2**20
 MAX_TRAINING_BYTES = 50_000_000
 
@@ -34,7 +36,7 @@ def load_tokenizer(name_or_folder: StrPath) -> Tokenizer:
 
     No weights are downloaded.
     """
-    if (file := Path(name_or_folder).expanduser()).is_file():
+    if (file := user_path(name_or_folder)).is_file():
         return _load_file(file)
     wanted = (*TOKENIZER_FILES, *SENTENCEPIECE_FILES)
     folder = resolve_folder(name_or_folder, wanted, needs=TOKENIZER_NEEDS)
@@ -43,22 +45,27 @@ def load_tokenizer(name_or_folder: StrPath) -> Tokenizer:
             if (folder / name).is_file():
                 return _load_file(folder / name)
         raise FormatError(f"{name_or_folder} holds no tokenizer: {JSON_FILE} is missing.")
-    settings = _settings(folder)
+    settings, record = read_settings(folder), read_json(folder / JSON_FILE)
+    kind = settings.pop(KIND_KEY, None)
+    # Another library may have added tokens to one of ours, or saved it without tokenizer.model.
+    added = record.get("added_tokens")
+    extended = isinstance(added, list) and len(added) > 1
+    if kind is None or extended or (kind == "sentencepiece" and not (folder / MODEL_FILE).exists()):
+        return HubTokenizer(json.dumps(record), settings)
     tokenizer: Tokenizer
-    match settings.get(KIND_KEY):
+    match kind:
         case "sentencepiece":
             tokenizer = SentencePieceTokenizer(_read(folder / MODEL_FILE))
         case "bpe":
-            tokenizer = BytePairTokenizer.from_json(read_json(folder / JSON_FILE))
+            tokenizer = BytePairTokenizer.from_json(record)
         case "wordpiece":
-            tokenizer = WordPieceTokenizer.from_json(read_json(folder / JSON_FILE))
+            tokenizer = WordPieceTokenizer.from_json(record)
         case "unigram":
-            tokenizer = UnigramTokenizer.from_json(read_json(folder / JSON_FILE))
-        case None:
-            return HubTokenizer(json.dumps(read_json(folder / JSON_FILE)), settings)
-        case kind:
+            tokenizer = UnigramTokenizer.from_json(record)
+        case _:
             raise FormatError(f"{folder} holds a tokenizer of an unknown kind, {kind!r}.")
-    tokenizer.chat_template = settings.get("chat_template")
+    tokenizer.settings = {**tokenizer.settings, **settings}
+    tokenizer.chat_template = named_templates(settings).get("default")
     return tokenizer
 
 
@@ -66,7 +73,7 @@ def _load_file(path: Path) -> Tokenizer:
     """A file with one of the usual names belongs with the settings beside it."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise FormatError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer.")
-    settings = _settings(path.parent) if path.name in (JSON_FILE, *SENTENCEPIECE_FILES) else {}
+    settings = read_settings(path.parent) if path.name in (JSON_FILE, *SENTENCEPIECE_FILES) else {}
     if path.name in (JSON_FILE, MODEL_FILE) and KIND_KEY in settings:
         if (path.parent / JSON_FILE).is_file():
             return load_tokenizer(path.parent)
@@ -74,13 +81,6 @@ def _load_file(path: Path) -> Tokenizer:
     if path.suffix.lower() == ".json" or _read(path).startswith(b"{"):
         return HubTokenizer(json.dumps(read_json(path)), settings)
     return SentencePieceFile(_read(path), settings, str(path))
-
-
-def _settings(folder: Path) -> dict[str, Any]:
-    settings = read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).exists() else {}
-    if (folder / TEMPLATE_FILE).is_file():
-        settings["chat_template"] = _read(folder / TEMPLATE_FILE).decode(errors="replace")
-    return settings
 
 
 def load_merges(name_or_folder: StrPath) -> BytePairTokenizer:

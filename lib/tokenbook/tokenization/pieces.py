@@ -6,27 +6,22 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-import regex
 import tokenizers
 
 from tokenbook.core.errors import FormatError, InputError
-from tokenbook.tokenization.base import (
-    END_OF_TEXT,
-    JSON_FILE,
-    Tokenizer,
-    as_documents,
-    own_settings,
-)
+from tokenbook.tokenization.base import END_OF_TEXT, Tokenizer, own_settings
 from tokenbook.tokenization.byte_alphabet import byte_level_json
+from tokenbook.tokenization.settings import JSON_FILE
+from tokenbook.tokenization.words import compile_pattern, split_words, training_words
 
 BYTES = tuple(bytes([byte]) for byte in range(256))
 MAX_DISTINCT_BYTES = 4_000_000
 
 
 def count_words(texts: str | Iterable[str], pattern: str) -> Counter[str]:
-    """How often each match of `pattern` occurs. The distinct matches may add up to 4 MB."""
-    words, counts, size = regex.compile(pattern), Counter[str](), 0
-    for word in (match[0] for text in as_documents(texts) for match in words.finditer(text)):
+    """How often each word of `pattern` occurs. The distinct words may add up to 4 MB."""
+    counts, size = Counter[str](), 0
+    for word in training_words(texts, pattern):
         if word not in counts:
             size += len(word.encode())
             if size > MAX_DISTINCT_BYTES:
@@ -45,11 +40,13 @@ class PieceTokenizer(Tokenizer):
         self.ids, self.pattern = {piece: token for token, piece in enumerate(pieces)}, pattern
         if len(self.ids) < len(pieces) or not self.ids.keys() >= set(BYTES):
             raise InputError("The pieces must all differ, and must include the 256 single bytes.")
+        if END_OF_TEXT.encode() in self.ids:
+            raise InputError(f"{END_OF_TEXT} is the special token, so it cannot be a piece too.")
         self.token_bytes = (*pieces, END_OF_TEXT.encode())
         self.eos_id = len(pieces)
         self.special_ids = {END_OF_TEXT: len(pieces)}
         self.settings = own_settings(kind)
-        self._words = regex.compile(pattern)
+        self._words = compile_pattern(pattern)
 
         @functools.lru_cache(maxsize=1 << 16)
         def encode_word(word: str) -> list[int]:
@@ -71,8 +68,8 @@ class PieceTokenizer(Tokenizer):
         """The reverse of `_model`, given the "vocab" of its JSON."""
 
     def _encode(self, text: str) -> list[int]:
-        words = self._words.finditer(text)
-        return [token for word in words for token in self._encode_word(word[0])]
+        words = split_words(self._words, text)
+        return [token for word in words for token in self._encode_word(word)]
 
     def _files(self) -> dict[str, bytes]:
         return {JSON_FILE: byte_level_json(self._model(), self.pattern)}
@@ -83,5 +80,5 @@ class PieceTokenizer(Tokenizer):
         try:
             pattern = record["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"]
             return cls._from_vocab(record["model"]["vocab"], pattern)
-        except (AttributeError, LookupError, TypeError, ValueError, regex.error):
+        except (AttributeError, LookupError, TypeError, ValueError):
             raise FormatError(f"This {JSON_FILE} is damaged, or is no {cls.__name__}.") from None

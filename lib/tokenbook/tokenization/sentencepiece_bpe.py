@@ -10,16 +10,10 @@ import sentencepiece
 import tokenizers
 
 from tokenbook.core.errors import FormatError, check_integer, warn
-from tokenbook.tokenization.base import (
-    END_OF_TEXT,
-    JSON_FILE,
-    Tokenizer,
-    as_documents,
-    own_settings,
-)
+from tokenbook.tokenization.base import END_OF_TEXT, Tokenizer, as_documents, own_settings
 from tokenbook.tokenization.bpe import MAX_VOCAB_SIZE
+from tokenbook.tokenization.settings import JSON_FILE, MODEL_FILE
 
-MODEL_FILE = "tokenizer.model"
 SPACE = "▁"  # how SentencePiece writes a space
 FIXED_TOKENS = 258  # 256 bytes, the end of text, and an unknown token that is never needed
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from tokenbook.tokenization.base import Tokenizer
-from tokenbook.tokenization.chat import Message, Tools, check_messages
+from tokenbook.tokenization.chat import ChatIds, Message, Tools, plain_messages, plain_tools
 
 
 def chat_ids(
@@ -17,10 +17,10 @@ def chat_ids(
     """The ids of a conversation."""
     if tokenizer.chat_template is not None:
         return tokenizer.encode_chat(messages, add_reply=add_reply, tools=tools)
-    check_messages(messages)
-    listed = [{"role": "tools", "content": tools}] if tools else []
-    turns = [f"{message['role'].title()}: {_said(message)}\n" for message in [*listed, *messages]]
-    return [*tokenizer.start_ids, *tokenizer.encode("".join(turns) + "Assistant:" * add_reply)]
+    listed = [{"role": "tools", "content": plain_tools(tools)}] if tools else []
+    turns = [f"{m['role'].title()}: {_said(m)}\n" for m in [*listed, *plain_messages(messages)]]
+    ids = [*tokenizer.start_ids, *tokenizer.encode("".join(turns) + "Assistant:" * add_reply)]
+    return ChatIds(ids) if add_reply else ids
 
 
 def _said(message: Message) -> str:
