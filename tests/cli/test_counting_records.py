@@ -131,9 +131,9 @@ def test_the_report_parts_the_tokenizer_from_the_price(run):
         "The cost falls by 80.0%. At the old price it rises by 100.0%.",
         "every threshold is met",
         "<td>+100.0%</td>",
-        "<td>-180.0%</td>",
-        "dear: 10 in and 10 out",
-        "cheap: 1 in and 1 out",
+        "<td>-90.0%</td>",
+        "old, 10 in and 10 out (&#34;dear&#34;)",
+        "new, 1 in and 1 out (&#34;cheap&#34;)",
         "JSONL: 1 record, from messages",
     ):
         assert words in page

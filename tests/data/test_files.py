@@ -24,6 +24,7 @@ LEGACY = [
     (RUSSIAN, "cp1251"),
     ("오늘은 날씨가 좋아서 공원에서 산책을 했습니다.", "euc_kr"),
     ("Zażółć gęślą jaźń, powiedział wczoraj mały chłopiec.", "cp1250"),
+    ("Zażółć gęślą jaźń, powiedział wczoraj mały chłopiec.", "iso8859-2"),
 ]
 
 
@@ -92,9 +93,10 @@ def test_one_bad_byte_never_turns_utf8_into_another_encoding(saved, text):
         (random.Random(0).randbytes(4000), None, "file.txt is a binary file"),
         (SIMPLIFIED.encode()[:-2], None, "damaged bytes, first on line 2"),
         (b"\xff\xfe\xfd", "utf-8", "not valid utf-8"),
+        ((TRADITIONAL * 3 + "€").encode("cp950"), None, "name its encoding with --encoding"),
         (b"abc", "klingon", "no text encoding 'klingon'"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_not_text_is_refused_by_name(saved, data, encoding, message):
     with pytest.raises(InputError, match=message):

@@ -130,6 +130,8 @@ FORMS = {
     "tabs.tsv": table(CELLS, delimiter="\t"),
     "titled.csv": "Export, May\n\n" + table([["ID ", "Text "], *CELLS[1:]]),
     "spaced.csv": "id, text\n" + "".join(f"1, {table([[text]])}" for text in TEXTS),
+    "fenced.json": f"```json\n{json.dumps(ROWS)}\n```\n",
+    "totals.csv": table([*CELLS, ["Total", ""]]),
     "unusual.csv": table([["编号", "评论"], *CELLS[1:]]),
     "headless.csv": table(CELLS[1:]),
     "column.csv": table([["text"], *zip(TEXTS)]),
@@ -170,10 +172,11 @@ def test_tables_read_as_the_csv_module_wrote_them(read):
         ("a.csv", table([["messages"], [[HI]]]), [f"User: {ASK}\n"]),
         ("a.json", json.dumps({"messages": {"0": [HI]}}), [f"User: {ASK}\n"]),
         ("a.json", json.dumps({"name": "group", "messages": ROWS}), TEXTS),
+        ("a.json", json.dumps({"id": 1, "article": TEXTS[0]}), TEXTS[:1]),
         ("a.csv", "id,text\n", []),
         ("a.json", "[]", []),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_files_written_by_hand(read, name, text, texts):
     records, file = read(text, name)
@@ -237,7 +240,7 @@ def test_no_json_value_crashes_the_reader_or_vanishes(read):
             return [value(depth - 1) for _ in range(rng.randrange(3))]
         return {key: value(depth - 1) for key in rng.sample(keys.split(), rng.randrange(6))}
 
-    for field in None, "body.content":
+    for field in None, "messages.content":
         records, file = read(jsonl(value(4) for _ in range(3000)), field=field)
         names = [item.name for item in (*records, *file.unreadable) if item.name != str(file.path)]
         assert sorted(int(name.rpartition(":")[2]) for name in names) == [*range(1, 3001)]
@@ -256,14 +259,20 @@ def test_bad_tables_name_the_line(read):
     assert not records and "quote after line 2" in file.unreadable[0].reason
 
 
+def test_deep_nesting_is_a_message_at_every_depth(read):
+    for depth in range(200, 1100, 50):
+        records, file = read('{"body":' * depth + '"a b c"' + "}" * depth, "a.json")
+        assert [record.text for record in records] == ["a b c"] or file.unreadable
+
+
 def test_what_is_left_out_is_named(read):
     line = '{"id": 7, "messages": [{"role": "user", "content": "abc", "content": "de", "x": 0}]}'
-    assert read(line)[1].reading == (
+    assert read(line)[1].summary == (
         "JSONL: 1 record, from messages. "
         "Left out: id, messages.content (3), messages.x (57% of the characters)"
     )
-    assert "1 row above the header" in read(FORMS["titled.csv"], "a.csv")[1].reading
-    assert "Left out: id, version" in read(FORMS["wrapped.json"], "a.json")[1].reading
+    assert "1 row above the header" in read(FORMS["titled.csv"], "a.csv")[1].summary
+    assert "Left out: id, version" in read(FORMS["wrapped.json"], "a.json")[1].summary
 
 
 @pytest.mark.parametrize(
@@ -271,7 +280,7 @@ def test_what_is_left_out_is_named(read):
 )
 def test_a_file_with_no_records_is_plain_text(read, name, text):
     (record,), file = read(text, name)
-    assert record.text == text and file.reading.startswith("plain text")
+    assert record.text == text and file.summary.startswith("plain text")
 
 
 def test_a_usual_name_cannot_hide_the_real_text(read):

@@ -10,7 +10,8 @@ from typing import Self
 from tokenbook.core.errors import InputError, check_number
 from tokenbook.core.storage import StrPath
 from tokenbook.data.files import check_size, find_files
-from tokenbook.data.records import Options, describe, read_files
+from tokenbook.data.reading import describe
+from tokenbook.data.records import Options, read_files
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ def read_corpus(
     for file, records in read_files(files, Options(encoding, field, raw)):
         texts = [text for record in records if (text := record.text) and not text.isspace()]
         if not texts and files[file.path] and not file.unreadable:
-            raise InputError(f"{file.path} is empty.")
+            how = f" It was read as {file.summary}." if file.fields else ""
+            raise InputError(f"{file.path} is empty.{how}")
         documents += texts
         read.append(file)
         empty.append(file.records - len(texts))

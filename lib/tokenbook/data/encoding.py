@@ -2,7 +2,9 @@
 
 from tokenbook.core.errors import InputError, warn
 
-MIN_CONFIDENCE = 0.01  # a right guess scores little more when only a few bytes are not ASCII
+# For a file in which the guess decides every character. It falls with their share, since a right
+# guess scores near 0.02 when only a few bytes are not ASCII, and so does a wrong one when most are.
+MIN_CONFIDENCE = 0.2
 _MARKED = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
@@ -28,7 +30,6 @@ def choose_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
     found = chardet.detect(
         data,
         max_bytes=len(data) or 1,
-        prefer_superset=True,
         compat_names=False,
         exclude_encodings=["utf-7", "hz"],  # plain ASCII can pass for these
     )
@@ -39,8 +40,8 @@ def choose_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
     broken = as_utf8.count("\ufffd")
     # One bad byte makes chardet name another encoding, which would garble every other character.
     damaged = 0 < 3 * broken <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
-    trusted = guess if found["confidence"] >= MIN_CONFIDENCE and not damaged else None
-    chosen = encoding or trusted or "utf-8"
+    doubtful = found["confidence"] * len(as_utf8) < MIN_CONFIDENCE * broken
+    chosen = encoding or ("utf-8" if guess is None or damaged or doubtful else guess)
     text = _read(data, chosen)
     if kind == "application/pdf":
         raise NotTextError(f"{name} is a PDF, not text. Export it as plain text.")

@@ -43,7 +43,7 @@ def read_lines(stream: TextIO) -> Iterator[Placed]:
         try:
             values = [value for _, value in read_values(line.rstrip("\n"))]
         except InputError as error:
-            values = [InputError(f"It is not valid JSON: {str(error).replace('line 1 ', '')}.")]
+            values = [InputError(f"It is not valid JSON: {str(error).replace(': line 1 ', ', ')}.")]
         yield from ((f":{number}", value) for value in values)
 
 
@@ -64,7 +64,7 @@ def open_up(value: Any) -> tuple[Iterable[Placed], list[str]]:
     if all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
         rows = [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
         return _numbered(rows), []
-    return [(":1", None)], []
+    return [(":1", value)], []
 
 
 def _numbered(items: list[Any], prefix: str = "") -> list[Placed]:

@@ -2,33 +2,26 @@
 
 import io
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tokenbook.core.errors import InputError, warn
 from tokenbook.data.encoding import NotTextError, check_encoding, choose_encoding, decode
-from tokenbook.data.fields import is_prose, prose_paths
+from tokenbook.data.fields import prose_paths
 from tokenbook.data.files import read_bytes
 from tokenbook.data.jsonfiles import Placed, open_up, read_lines, read_values
+from tokenbook.data.reading import LISTED, PLAIN, Reading, Unreadable, counted, some
 from tokenbook.data.shapes import CHATS, TEXTS, Record, as_fields, has_shape, read_record
 from tokenbook.data.tables import SEPARATORS, Table
 
 LOGS, TABLES = (".jsonl", ".ndjson"), (".csv", ".tsv")
 RECORD_SUFFIXES = (*LOGS, *TABLES, ".json")
-PLAIN = "plain text"
 STREAM_BYTES = 64 * 2**20  # a longer log is read a line at a time
-SAMPLE, LISTED = 1000, 10
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """A file or a record that was not read, and why."""
-
-    name: str
-    reason: str
+SAMPLE = 1000  # records by which a file's fields are chosen
+_WHOLE_LINE = re.compile(r"^\{.*\}$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -45,16 +38,12 @@ class Options:
             raise InputError("--field needs the name of a field, and cannot go with --raw.")
 
 
-class RecordFile:
+class RecordFile(Reading):
     """Iterate once for a file's records. A bad record is listed, and a bad file raises."""
 
     def __init__(self, path: Path, options: Options) -> None:
-        self.path, self.options = path, options
-        self.form, self.encoding, self.records = PLAIN, "utf-8", 0
-        self.unreadable: list[Unreadable] = []
-        self._read: set[str] = set()
-        self._left_out: Counter[str] = Counter()
-        self._characters = self._prose_left_out = 0
+        super().__init__(path)
+        self.options = options
 
     def __iter__(self) -> Iterator[Record]:
         name, suffix = str(self.path), self.path.suffix.lower()
@@ -63,13 +52,14 @@ class RecordFile:
             return
         data = read_bytes(self.path)
         self.encoding = choose_encoding(data, name, self.options.encoding)
-        if not self.options.raw and suffix in (*RECORD_SUFFIXES, ".txt", ".log", ""):
-            text = decode(data, name, self.encoding, "surrogateescape")
+        maybe_log = suffix in (".txt", ".log", "") and b"{" in data[:20]  # or from a pipe
+        if not self.options.raw and (suffix in RECORD_SUFFIXES or maybe_log):
+            text = _unfenced(decode(data, name, self.encoding, "surrogateescape"))
             try:
                 yield from self._table(text) if suffix in TABLES else self._json(text, suffix)
-            except InputError as error:
+            except (InputError, RecursionError) as error:
                 self.form = suffix[1:].upper()
-                self.unreadable.append(Unreadable(name, f"{error} Repair it, or use --raw."))
+                self.unreadable.append(Unreadable(name, f"{_why(error)} Repair it, or use --raw."))
         if self.form.startswith(PLAIN):
             self.records = 1
             yield Record(name, decode(data, name, self.encoding))
@@ -88,22 +78,19 @@ class RecordFile:
         table = Table(text, str(self.path), self._chosen([]) or (*CHATS, *TEXTS))
         form = f"a table ({SEPARATORS[table.separator]}{'' if table.has_header else ', no header'})"
         if table.above:
-            self._left_out[f"{_count(table.above, 'row')} above the header"] = 0
+            self.leave_out(f"{counted(table.above, 'row')} above the header")
         yield from self._records(form, ((f":{line}", row) for line, row in table), or_plain=True)
 
     def _json(self, text: str, suffix: str) -> Iterator[Record]:
-        lines = io.StringIO(text)
-        if suffix not in RECORD_SUFFIXES:  # a log under another name, or from a pipe
-            if text.lstrip().startswith("{"):
-                first = [value for _, value in itertools.islice(read_lines(lines), 3)]
-                if all(isinstance(v, dict) and (self.options.field or has_shape(v)) for v in first):
-                    yield from self._records("JSONL", read_lines(io.StringIO(text)))
+        if suffix not in RECORD_SUFFIXES:
+            first = [value for _, value in itertools.islice(read_lines(io.StringIO(text)), 3)]
+            if all(isinstance(v, dict) and (self.options.field or has_shape(v)) for v in first):
+                yield from self._records("JSONL", read_lines(io.StringIO(text)))
             return
         try:
             values = read_values(text)
         except InputError as error:
-            starts = (line.startswith("{") and line.rstrip().endswith("}") for line in lines)
-            if suffix in LOGS or (text.lstrip()[0] == "{" and any(starts)):
+            if suffix in LOGS or (text.lstrip()[0] == "{" and _WHOLE_LINE.search(text)):
                 yield from self._records("JSONL", read_lines(io.StringIO(text)))
                 return
             raise InputError(f"It is not valid JSON: {error}.") from None
@@ -112,7 +99,7 @@ class RecordFile:
         else:
             records, beside = open_up(values[0][1])
             for key in beside:
-                self._leave_out(key, str(values[0][1][key]))
+                self.leave_out(key, str(values[0][1][key]))
             yield from self._records("JSON", records, or_plain=True)
 
     def _is_record(self, only: Any, suffix: str) -> bool:
@@ -146,7 +133,6 @@ class RecordFile:
         chosen = self._chosen(sample)
         if or_plain and first and not chosen and not any(map(has_shape, sample)):
             self.form = f"{PLAIN}, since no records with text were found"
-            self._left_out, self._prose_left_out = Counter(), 0
             return
         self.form = form
         for place, value in itertools.chain(first, values):
@@ -158,76 +144,37 @@ class RecordFile:
                     f"{self.path}{place}", fields, chosen, bool(self.options.field)
                 )
             except (InputError, RecursionError) as error:
-                reason = str(error) if isinstance(error, InputError) else "It is nested too deeply."
-                self.unreadable.append(Unreadable(f"{self.path}{place}", reason))
+                self.unreadable.append(Unreadable(f"{self.path}{place}", _why(error)))
                 continue
-            self._read.update(fields.read())
+            self.fields.update(fields.read())
             for name, text in fields.left_out():
-                self._leave_out(name, text)
+                self.leave_out(name, text)
+            length = sum(map(len, record.parts))
+            if not length and self.path.suffix.lower() in TABLES:  # such as a row of totals
+                self.leave_out("rows with no text")
+                continue
             self.records += 1
-            self._characters += sum(map(len, record.parts))
+            self.characters += length
             yield record
         self._doubt()
 
-    def _leave_out(self, name: str, text: str) -> None:
-        self._left_out[name] += len(text)
-        self._prose_left_out += len(text) if is_prose(text) else 0
-
     def _doubt(self) -> None:
         """The usual names can miss a file's real text. Then what was read does not stand for it."""
-        if self._prose_left_out > self._characters and not self.options.field:
-            ((name, _),) = self._left_out.most_common(1)
+        if self.prose_left_out > self.characters and not self.options.field:
+            ((name, _),) = self.left_out.most_common(1)
             reason = f'Most of its text is in fields that were left out, such as "{name}".'
             self.unreadable.append(Unreadable(str(self.path), f"{reason} Choose with --field."))
 
-    def reject(self, record: Record, reason: str) -> None:
-        """List a record that was read, but that the caller cannot use."""
-        self.records -= 1
-        self.unreadable.append(Unreadable(record.name, reason))
 
-    @property
-    def reading(self) -> str:
-        """How the file was read, once it has been."""
-        return _describe([self])
-
-    def _kind(self) -> tuple[str, str, str, str]:
-        return self.form, self.encoding, _some(self._read), _some(self._left_out)
+def _why(error: Exception) -> str:
+    return str(error) if isinstance(error, InputError) else "It is nested too deeply."
 
 
-def _describe(files: Sequence[RecordFile]) -> str:
-    form, encoding, read, left_out = files[0]._kind()
-    words = form if encoding.startswith("utf-8") else f"{form}, in {encoding}"
-    if not form.startswith(PLAIN):
-        words += f": {_count(sum(file.records for file in files), 'record')}"
-    if read:
-        words += f", from {read}"
-    if left_out:
-        words += f". Left out: {left_out}"
-        if lost := sum(file._left_out.total() for file in files):
-            share = lost / (lost + sum(file._characters for file in files))
-            words += f" ({f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the characters)"
-    return words
-
-
-def describe(files: Iterable[RecordFile]) -> list[str]:
-    """A line for each way in which files were read."""
-    alike = defaultdict(list)
-    for file in files:
-        alike[file._kind()].append(file)
-    return [
-        f"Read {same[0].path if len(same) == 1 else f'{len(same):,} files'} as {_describe(same)}."
-        for same in alike.values()
-    ]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _some(names: Iterable[str]) -> str:
-    names = sorted(names)
-    more = f" and {len(names) - LISTED:,} more" if names[LISTED:] else ""
-    return ", ".join(" ".join(name.split())[:200] for name in names[:LISTED]) + more
+def _unfenced(text: str) -> str:
+    """Without the code fence of a file that was copied from a chat. Lines keep their numbers."""
+    if text.startswith("```") and text.rstrip().endswith("\n```"):
+        return text[text.index("\n") : text.rindex("```")]
+    return text
 
 
 def read_files(
@@ -256,7 +203,7 @@ def read_files(
     if len(skipped) == len(files):
         raise InputError("There is no text file in the folders given.")
     if skipped:
-        warn(f"Skipped, because they are not text: {_some(skipped)}.")
+        warn(f"Skipped, because they are not text: {some(skipped)}.")
     for item in unreadable[:LISTED]:
         warn(f"Not read: {item.name}. {item.reason}")
     if unreadable[LISTED:]:

@@ -76,7 +76,7 @@ def has_shape(value: Any) -> bool:
 def read_record(name: str, fields: Fields, chosen: Sequence[str], every: bool) -> Record:
     """The record in `fields`: by its shape, or from `every` one or any of the `chosen` fields."""
     record = _from_chosen(name, fields, chosen, every) if chosen else _from_shape(name, fields)
-    if broken := re.search("[\ud800-\udfff]", "".join(record.parts)):
+    if broken := re.search("[\ud800-\udfff]", record.text):
         if "\udc80" <= broken[0] <= "\udcff":  # how a byte that did not decode is carried
             raise InputError("It is not UTF-8. If the file has another encoding, give --encoding.")
         raise InputError("It holds half of a surrogate pair, so a character was cut.")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from tokenbook.core.storage import StrPath
 from tokenbook.data.files import find_files
-from tokenbook.data.records import Options, Unreadable, describe, read_files
+from tokenbook.data.reading import Unreadable, describe
+from tokenbook.data.records import Options, read_files
 from tokenbook.tokenization.loading import load_tokenizer
 from tokenbook.workflows.measuring import Meter, measure_records
 
@@ -41,7 +42,7 @@ def count_tokens(
         size, tokens = 0, dict.fromkeys(tokenizers, 0)
         for record, results in measure_records(records, meters):
             if isinstance(results, str):
-                file.reject(record, results)
+                file.reject(record.name, results)
                 continue
             size += sum(len(part.encode()) for part in record.parts)
             for meter, (ids, reply_tokens) in zip(meters, results, strict=True):

@@ -11,7 +11,8 @@ from tokenbook.core.errors import InputError
 from tokenbook.core.storage import StrPath
 from tokenbook.data.files import find_files
 from tokenbook.data.jsonfiles import MAX_RECORD_BYTES, TOO_LARGE
-from tokenbook.data.records import RECORD_SUFFIXES, Options, RecordFile, Unreadable, describe
+from tokenbook.data.reading import Unreadable, describe
+from tokenbook.data.records import RECORD_SUFFIXES, Options, RecordFile
 from tokenbook.data.shapes import Record
 from tokenbook.tokenization.base import Tokenizer
 from tokenbook.tokenization.loading import load_tokenizer
@@ -64,16 +65,17 @@ def audit_documents(
     for record, sides in measure_records(_records(files, owners, on_progress), meters):
         file = owners.popleft()
         if isinstance(sides, str):
-            file.reject(record, sides)
+            file.reject(record.name, sides)
         else:
             _add(record.name, sides, meters[1].tokenizer, rows[file], result)
     for file, row in rows.items():
         row.unreadable = len(file.unreadable)
-        row.reading = file.reading if file.records or not file.unreadable else "not read"
+        row.reading = file.summary if file.records or not file.unreadable else "not read"
         result.unreadable += file.unreadable
     if not result.old.lengths:
         first = "".join(f" {bad.name}: {bad.reason}" for bad in result.unreadable[:1])
-        raise InputError(f"There is no document that can be read.{first}")
+        empty = " The files hold no record with text." if files else ""
+        raise InputError(f"There is no document that can be read.{first or empty}")
     result.files = list(rows.values())
     result.readings = describe(file for file in files if file.records or not file.unreadable)
     result.notes += meters[0].notes | meters[1].notes
@@ -98,7 +100,7 @@ def _records(
                 raise InputError(TOO_LARGE)
             for record in file:
                 if (length := sum(map(len, record.parts))) > MAX_RECORD_BYTES:
-                    file.reject(record, TOO_LARGE)
+                    file.reject(record.name, TOO_LARGE)
                     continue
                 owners.append(file)
                 yield record

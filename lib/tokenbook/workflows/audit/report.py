@@ -39,9 +39,9 @@ def summary(audit: Audit) -> list[tuple[str, str, str, str]]:
         rows.append(row("of which replies", old.reply_tokens, new.reply_tokens))
     rows.append(row(f"cost ({currency})", old.cost, new.cost, f",.{digits}f"))
     if _rates(old) != _rates(new):
-        for cause, part in audit.cost_change.items():
-            share = f"{100 * part / old.cost:+.1f}%" if old.cost else ""
-            rows.append((f"  from the {cause}", "", f"{part:+,.{digits}f}", share))
+        between = new.cost_at(old.price)
+        rows.append(row("  the tokenizer alone", old.cost, between, f",.{digits}f"))
+        rows.append(row("  then the price", between, new.cost, f",.{digits}f"))
     before, after = old.distribution, new.distribution
     rows += [row(f"length, {label}", before[key], after[key]) for key, label in _LENGTHS.items()]
     if old.budget and new.budget:
@@ -65,13 +65,13 @@ def prices(audit: Audit) -> str:
     """A sentence that names each side's price."""
 
     def price(side: Side) -> str:
-        name = f"{side.price_name}: " if side.price_name else ""
+        name = f' ("{side.price_name}")' if side.price_name else ""
         dated = f", dated {side.price.date}" if side.price.date else ""
-        return f"{name}{side.price.input:g} in and {side.price.output:g} out{dated}"
+        return f"{side.price.input:g} in and {side.price.output:g} out{name}{dated}"
 
     old, new = price(audit.old), price(audit.new)
-    both = f"{old}, on both sides" if old == new else f"from {old}; to {new}"
-    return f"Prices, in {audit.new.price.currency} for a million tokens, {both}."
+    both = f"{old}, on both sides" if old == new else f"old, {old}; new, {new}"
+    return f"Prices in {audit.new.price.currency} for a million tokens: {both}."
 
 
 def verdict(audit: Audit) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenbook.context import Budget, Price, Usage
 from tokenbook.core.errors import InputError, check_integer, check_number
-from tokenbook.data.records import Unreadable
+from tokenbook.data.reading import Unreadable
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99, "max": 100}
 
