@@ -1,17 +1,15 @@
 import csv
+import functools
 import json
 
 import pytest
 
 from support import later_sets_exhaustive, run_python
 from tokenbook.course import content
-from tokenbook.course.grading import (
-    Grade,
-    find_notebooks,
-    grade_notebook,
-    grade_progress,
-    write_csv,
-)
+from tokenbook.course.grading import Grade, grade_notebook, progress, write_csv
+from tokenbook.course.grading.grader import max_points
+from tokenbook.course.grading.progress import find_notebooks, grade_progress
+from tokenbook.course.grading.runner import Verdict
 from tokenbook.course.handouts import handout_bytes
 from tokenbook.course.workspace import init_workspace
 
@@ -82,7 +80,7 @@ def test_tampering_earns_nothing_and_costs_nothing(solved):
     assert points(grade) == FULL | {"count_bigrams": 0, "bits_per_byte": 0}
     assert "returned None" in message(grade, "count_bigrams")
     notes = " ".join(grade.notes)
-    assert (notes.count("was missing"), notes.count("was edited")) == (3, 2)
+    assert notes.count("was missing or edited") == 3
 
 
 def test_a_notebook_that_lost_its_name_and_all_its_metadata_is_still_graded(solved):
@@ -98,9 +96,9 @@ def test_the_command_grades_the_others_when_one_file_is_no_notebook(solved, tmp_
     (tmp_path / "other.ipynb").write_bytes(b'{"cells": []}')
     result = run_python("-m", "tokenbook", "grade", ".", "--json", "--csv", "g.csv", cwd=tmp_path)
     report = json.loads(result.stdout)
-    assert (result.returncode, report["points"], report["max_points"]) == (1, 14, 28)
+    assert (result.returncode, report["points"], report["max_points"]) == (1, 14, 14)
     damaged, good, other = (notebook["error"] for notebook in report["notebooks"])
-    assert "not a Jupyter notebook" in damaged and good is None and "not one of the course" in other
+    assert "not a Jupyter notebook" in damaged and good is None and other is None
     with (tmp_path / "g.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["notebook"] == "b 作业.ipynb"]
     assert {row["exercise"]: int(row["points"]) for row in rows} == FULL
@@ -150,3 +148,37 @@ def test_plain_nbval_fails_a_blank_notebook_with_our_message(tmp_path):
     (tmp_path / "blank.ipynb").write_bytes(json.dumps(notebook).encode())
     result = run_python("-m", "pytest", "--nbval-lax", "blank.ipynb", cwd=tmp_path)
     assert "9 failed" in result.stdout and "Not attempted yet." in result.stdout
+
+
+def test_copies_count_once_and_scratch_notebooks_are_passed_over(solved, tmp_path):
+    init_workspace(tmp_path / "work")
+    solved(name=f"work/exercises/{FIRST}-Copy1.ipynb")
+    solved({"01-generate": None}, name=f"work/exercises/{FIRST}.ipynb")
+    scratch = {"cells": [{"cell_type": "code", "source": "open('ran', 'w')"}]}
+    (tmp_path / "work/exercises/Untitled.ipynb").write_bytes(json.dumps(scratch).encode())
+    (tmp_path / "work/exercises/Untitled-1.ipynb").touch()
+    result = run_python("-m", "tokenbook", "grade", "work", cwd=tmp_path)
+    most = sum(map(max_points, content.solutions()))
+    assert result.returncode == 0 and f"Total: 14 of {most} points" in result.stdout
+    assert result.stdout.count("passed over") == 2 and not list(tmp_path.rglob("ran"))
+    assert f"{FIRST}.ipynb: 10 of 14" in result.stdout and "Copy1.ipynb counts" in result.stdout
+
+
+@pytest.mark.parametrize("here", [".", "work", "work/exercises", "work/chapters"])
+@pytest.mark.parametrize("in_a_clone", [False, True])
+def test_progress_finds_the_workspace_and_its_copies(here, in_a_clone, tmp_path, monkeypatch):
+    init_workspace(tmp_path / "work")
+    if in_a_clone:
+        init_workspace(tmp_path)
+    mine = tmp_path / "work/exercises/mine.ipynb"
+    mine.write_bytes(content.solutions()[FIRST].read_bytes())
+
+    def run(steps, *_):
+        return dict.fromkeys(steps, Verdict("passed", ""))
+
+    monkeypatch.setattr(progress, "grade_notebook", functools.partial(grade_notebook, run=run))
+    monkeypatch.chdir(tmp_path / here)
+    grades = list(grade_progress())
+    assert [grade.chapter for grade in grades] == list(content.solutions())
+    assert mine.samefile(grades[0].path) and grades[0].points == 14
+    assert mine.with_name("02_bpe.ipynb").samefile(grades[1].path)

@@ -19,28 +19,28 @@ def grade(
     as_json: Json = False,
 ) -> None:
     """Grade exercise notebooks. This runs their code, and is no sandbox."""
-    from tokenbook.course import grading
-    from tokenbook.course.grading.results import check_csv_path
+    from tokenbook.course.grading.progress import find_notebooks, grade_notebooks, grade_progress
+    from tokenbook.course.grading.results import check_csv_path, write_csv
 
     if csv:
         check_csv_path(csv)
-    found = grading.find_notebooks(paths) if paths else []
-    pending = (grading.grade_notebook(path, timeout) for path in found)
+    pending = grade_notebooks(find_notebooks(paths), timeout) if paths else grade_progress(timeout)
     grades = []
-    for result in pending if paths else grading.grade_progress(timeout):
+    for result in pending:
         grades.append(result)
         (say if as_json else show)(result.describe())
-    points, most = sum(g.points for g in grades), sum(g.max_points for g in grades)
+    counted = [result for result in grades if result.counted]
+    points, most = sum(g.points for g in counted), sum(g.max_points for g in counted)
     if csv:
-        grading.write_csv(grades, csv)
+        write_csv(grades, csv)
     if as_json:
         show_json(
             {"points": points, "max_points": most, "notebooks": [g.to_json() for g in grades]}
         )
     else:
         show(f"Total: {points} of {most} points")
-        unfinished = [result.path for result in grades if result.points < result.max_points]
+        unfinished = [result.path for result in counted if result.points < result.max_points]
         if unfinished and not paths:
             show(f"Next: {unfinished[0]}")
-    if any(result.error for result in grades):
+    if not most or any(result.error for result in grades):
         raise Exit(1)

@@ -54,8 +54,10 @@ def read_notebook(path: Path) -> Notebook:
         notebook = json.loads(data)
         for cell in notebook["cells"]:
             cell["source"] = "".join(cell["source"]).replace("\r\n", "\n")
+            cell["metadata"] = cell.get("metadata") or {}
             cell["cell_type"], _ = str(cell["cell_type"]), hash(grade_id(cell))
-        stamp = dict(notebook.setdefault("metadata", {}).get("tokenbook", {}))
+        notebook["metadata"] = notebook.get("metadata") or {}
+        stamp = dict(notebook["metadata"].get("tokenbook", {}))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise FormatError(f"{path} is not a Jupyter notebook, or is damaged.") from None
     check_version(stamp, path)
@@ -98,7 +100,7 @@ def stamp(name: str) -> dict[str, Any]:
 
 def marks(cell: Cell) -> dict[str, Any]:
     """nbgrader's metadata: `solution` marks an answer, `grade` a check, `locked` what is given."""
-    return cell.get("metadata", {}).get("nbgrader", {})
+    return cell.get("metadata", {}).get("nbgrader") or {}
 
 
 def grade_id(cell: Cell) -> str | None:

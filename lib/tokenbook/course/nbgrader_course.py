@@ -10,6 +10,8 @@ from tokenbook.course.workspace import as_folder, write_new
 CONFIG = f"""c = get_config()  # noqa: F821
 c.CourseDirectory.course_id = "tokenbook"
 c.Execute.timeout = {DEFAULT_TIMEOUT:g}  # seconds for each cell, as in `tokenbook grade`
+c.IgnorePattern.enabled = True  # or a warning on stderr would cost a right answer its points
+c.IgnorePattern.pattern = "(?s)."
 """
 
 

@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tokenbook.course.checking.compare import has_nan, is_array, same, wrong_form
+from tokenbook.course.checking.limits import OutOfTime, is_learners, time_limit
 
 NOT_ATTEMPTED = "Not attempted yet."
+NO_FUNCTION = "There is no function"
 _LONGEST = 300
 
 
@@ -19,6 +21,20 @@ class Mistake(AssertionError):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback through the checker's own code."""
         return f"✗ {self}".splitlines()
+
+
+class Interrupted(KeyboardInterrupt):
+    """The learner has stopped a check."""
+
+    def _render_traceback_(self) -> list[str]:
+        return f"✗ {self}".splitlines()
+
+
+def located(message: str, error: BaseException) -> str:
+    """`message`, and the last line of the learner's code that `error` came through."""
+    own = [pair for pair in traceback.walk_tb(error.__traceback__) if is_learners(pair[0])]
+    line = traceback.StackSummary.extract(own[-1:])[0].line if own else None
+    return f"{message}\n  at:       {line}" if line else message
 
 
 def brief(value: Any) -> str:
@@ -92,12 +108,15 @@ class Attempt:
         text = f"{self.name}({', '.join(shown)})"
         given = _copy(arguments), _copy(keywords)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), time_limit():
                 call = Call(text, self.function(*given[0], **given[1]))
         except Mistake:
             raise  # from a function that the check passed in
         except NotImplementedError:
             raise Mistake(NOT_ATTEMPTED) from None
+        except OutOfTime as error:
+            message = "Your function ran for too long and was stopped. Is a loop endless?"
+            raise Mistake(f"{located(message, error)}\n  called:   {text}") from None
         except (Exception, SystemExit) as error:
             raise Mistake(f"{self._explain(error)}\n  called:   {text}") from None
         if not self.may_mutate and _changed((arguments, keywords), given):
@@ -106,12 +125,9 @@ class Attempt:
 
     def _explain(self, error: BaseException) -> str:
         summary = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:_LONGEST]}"
-        frames = traceback.walk_tb(error.__traceback__)
-        own = [pair for pair in frames if pair[0].f_globals.get("__name__") == "__main__"]
-        line = traceback.StackSummary.extract(own[-1:])[0].line if own else None
         known = (text for sign, text in (self.errors or {}).items() if sign in summary)
         lines = [*known, f"Your function raised {summary}"][-2:]
-        return "\n  ".join(lines + ([f"at:       {line}"] if line else []))
+        return located("\n  ".join(lines), error)
 
 
 def _copy(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """The checks of each chapter, and `check`, which a notebook calls."""
 
 import importlib
-import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -12,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from tokenbook.core.errors import InputError
-from tokenbook.course.checking.attempt import Attempt, Mistake
+from tokenbook.course.checking.attempt import NO_FUNCTION, Attempt, Interrupted, Mistake, located
 from tokenbook.course.checking.borrowing import borrowed
+from tokenbook.course.checking.limits import capped_output
 
 Body = Callable[[Attempt, np.random.Generator], None]
 _PACKAGE = "tokenbook.course.checks"
+_OUTCOMES: dict[str, str] = {}  # for each check: "" once it has passed, or else its last complaint
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Exercise:
         """The points earned by the function in `namespace`. No points is a `Mistake`."""
         function = namespace.get(self.name)
         if not callable(function):
-            raise Mistake(f"There is no function `{self.name}`. Run the cell that defines it.")
+            raise Mistake(f"{NO_FUNCTION} `{self.name}`. Run the cell that defines it.")
         # What the check supplies is not the answer's own doing.
         own = {name: value for name, value in namespace.items() if name not in self.given}
         if name := borrowed(function, own, self.forbid):
@@ -105,13 +106,38 @@ def check(name: str, namespace: dict[str, Any] | None = None) -> None:
     It prints the points earned, or raises an `AssertionError` that names the likely mistake.
     """
     number, function, part = [*name.split(".", 2), "", ""][:3]
+    if namespace is None:
+        namespace = sys._getframe(1).f_globals
+    # Kept only for a notebook's own functions, and not for any that a caller hands in.
+    outcomes = _OUTCOMES if namespace is sys._getframe(1).f_globals else {}
+    try:
+        with capped_output():
+            points = _exercise(number, function, part, name).run(part, namespace)
+    except Mistake as mistake:
+        if outcomes.get(name) != "":
+            outcomes[name] = str(mistake)
+        raise
+    except KeyboardInterrupt as error:
+        message = "The check was interrupted. Is a loop endless?"
+        raise Interrupted(located(message, error)) from None
+    outcomes[name] = ""
+    print(f"✓ {function}, {part.replace('_', ' ')}: {points} point{'s' * (points != 1)}")
+
+
+def recall(name: str, namespace: dict[str, Any]) -> None:
+    """For the grader: pass if the notebook's own call of this check did. With none, make one."""
+    outcome = _OUTCOMES.get(name)
+    if outcome is None:
+        check(name, namespace)
+    elif outcome:
+        raise Mistake(outcome)
+
+
+def _exercise(number: str, function: str, part: str, name: str) -> Exercise:
     checks = chapter_checks(number)
     exercise = checks.exercises.get(function) if checks else None
     if exercise is None or part not in exercise.parts:
         raise InputError(
             f"There is no check called {name!r}. Is this notebook newer than Tokenbook?"
         )
-    if namespace is None:
-        namespace = inspect.stack(0)[1].frame.f_globals
-    points = exercise.run(part, namespace)
-    print(f"✓ {function}, {part.replace('_', ' ')}: {points} point{'s' * (points != 1)}")
+    return exercise

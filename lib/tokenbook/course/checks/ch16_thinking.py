@@ -249,6 +249,8 @@ def _looped_gradient(attempt: Attempt, random: Random) -> None:
         call(0.5, turns, keep).expect(want, {leak: whole})
 
 
+_MOST_RUNS = 500
+
 until_settled = CHECKS.exercise(
     "until_settled",
     errors={
@@ -269,6 +271,30 @@ def _settle(x: np.ndarray, tolerance: float, limit: int, size: Any = np.max) -> 
 
 def _state_after(x: np.ndarray, turns: np.ndarray) -> np.ndarray:
     return x * (2 - 2.0 ** (1 - turns))[:, None, None]
+
+
+def _bounded(attempt: Attempt) -> Attempt:
+    """Neither the time limit nor an interrupt reaches into a compiled loop, so the core ends it."""
+
+    def function(core: Any, *rest: Any) -> Any:
+        runs: list[None] = []
+
+        def count() -> None:
+            runs.append(None)
+            if len(runs) > _MOST_RUNS:
+                raise RuntimeError("Too many turns.")
+
+        def counted(state: Any, embedded: Any) -> Any:
+            jax.debug.callback(count)
+            return core(state, embedded)
+
+        try:
+            return jax.block_until_ready(attempt.function(counted, *rest))
+        finally:
+            if len(runs) > _MOST_RUNS:
+                raise Mistake(f"The core ran over {_MOST_RUNS} times. Is a loop endless?") from None
+
+    return replace(attempt, function=function)
 
 
 def _expect_settled(
@@ -302,7 +328,7 @@ def _expect_settled(
             _settle(x, tolerance - 1e-6, limit, size)
         ),
     }
-    call = attempt(core, jnp.asarray(x, jnp.float32), tolerance, limit)
+    call = _bounded(attempt)(core, jnp.asarray(x, jnp.float32), tolerance, limit)
     call.expect((state, turns), mistakes)
     if np.asarray(call.value[1]).dtype.kind not in "iu":
         call.fail("The values are right. Count the turns in integers.")
@@ -319,7 +345,7 @@ def _settled_values(attempt: Attempt, random: Random) -> None:
     _expect_settled(attempt, _linear_core(0.5), _ROWS, 0.25, 12)
     # This core doubles each change, so a row that has stopped would move again if it were let.
     x = np.array([0.25, 1], np.float32).reshape(2, 1, 1)
-    call = attempt(_linear_core(2), jnp.asarray(x), 0.3, 4)
+    call = _bounded(attempt)(_linear_core(2), jnp.asarray(x), 0.3, 4)
     call = replace(call, text=f"{call.text}, where core gives 2 * state + embedded")
     want = np.reshape([0.25, 15], x.shape), np.array([1, 4])
     call.expect_form(want)

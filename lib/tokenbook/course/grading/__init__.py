@@ -1,9 +1,7 @@
 """Grade exercise notebooks through nbval."""
 
 from tokenbook.course.grading.gradebook import Gradebook, Report, grade_class
-from tokenbook.course.grading.grader import find_notebooks as find_notebooks
 from tokenbook.course.grading.grader import grade_notebook
-from tokenbook.course.grading.grader import grade_progress as grade_progress
 from tokenbook.course.grading.results import CheckResult, Grade, write_csv
 
 __all__ = [

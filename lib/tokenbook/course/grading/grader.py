@@ -1,32 +1,23 @@
 """From a learner's notebook to points and reasons. The notebook itself is never changed."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tokenbook.core.errors import InputError, TokenbookError, check_number
+from tokenbook.core.errors import TokenbookError, check_number
 from tokenbook.core.storage import StrPath
 from tokenbook.course import content
-from tokenbook.course.checking.attempt import NOT_ATTEMPTED
-from tokenbook.course.content import Notebook
-from tokenbook.course.grading.restore import Step, steps_to_run
+from tokenbook.course.checking.attempt import NO_FUNCTION, NOT_ATTEMPTED
+from tokenbook.course.grading.cells import CHECK_CALL
+from tokenbook.course.grading.replays import Replay, Replays
+from tokenbook.course.grading.restore import Step
 from tokenbook.course.grading.results import CheckResult, Grade
 from tokenbook.course.grading.runner import Verdict, run_steps
 from tokenbook.course.handouts import is_untouched
-from tokenbook.data.files import find_files
 
 DEFAULT_TIMEOUT = 60.0
-
-
-def find_notebooks(paths: Sequence[StrPath]) -> list[Path]:
-    """The files named, and the notebooks in the folders named, less solutions and chapters."""
-    found = []
-    for top in paths:
-        for path, named in find_files([top]).items():
-            if named or is_submitted(path.relative_to(Path(top).expanduser())):
-                found.append(path)
-    if not found:
-        raise InputError(f"There is no exercise notebook in {', '.join(map(str, paths))}.")
-    return list({path.resolve(): path for path in found}.values())
+_FATAL = ("hung", "died")
 
 
 def is_submitted(relative: Path) -> bool:
@@ -45,75 +36,128 @@ def grade_notebook(
     """Run a copy of the notebook, giving each cell `timeout` seconds. This is no sandbox.
 
     An untouched handout is not run. Nor is a set outside `only`, which then has no checks.
+    A notebook that is no exercise set gets a note, and no `chapter`.
     """
     check_number("timeout", timeout, 1, 86_400)
-    path, name = Path(path), Path(path).stem
+    path = Path(path).expanduser()
+    name = path.stem
     try:
-        work = content.read_notebook(path)
-        if (found := _exercise_set(work)) is None:
+        if (found := exercise_set(path)) is None:
             return Grade(str(path), None, notes=["This is not one of the course's exercise sets."])
         name = found
         if only and name not in only:
             return Grade(str(path), name)
         if is_untouched(path):
-            return Grade(str(path), name, _no_points(name, NOT_ATTEMPTED))
-        steps, notes = steps_to_run(work, content.read_notebook(content.solutions()[name]))
-        verdicts = run(steps, path.resolve().parent, timeout)
+            return Grade(str(path), name, no_points(name, NOT_ATTEMPTED))
+        original = content.read_notebook(content.solutions()[name])
+        replays = Replays(content.read_notebook(path), original)
+        folder = path.resolve().parent
+        checks, notes = _best_of(replays, lambda steps: run(steps, folder, timeout), timeout)
     except TokenbookError as error:
         if name not in content.solutions():
             return Grade(str(path), None, error=str(error))
-        return Grade(str(path), name, _no_points(name, "Not graded."), error=str(error))
-    reasons = {step: _reason(step, verdicts[step], timeout) for step in steps}
-    broken = {step: why for step, why in reasons.items() if why and step.points is None}
-    checks = []
-    for step, reason in reasons.items():
-        if step.points is not None:
-            answer = str(step.grade_id).rpartition("-")[0]
-            if reason.startswith("There is no function"):  # say why there is none
-                reason = next((why for s, why in broken.items() if s.grade_id == answer), reason)
-            checks.append(_result(str(step.grade_id), step.points, reason))
-    told = {check.message for check in checks}
-    notes += [
-        why for why in broken.values() if why not in told and "NotImplementedError" not in why
-    ]
-    return Grade(str(path), name, checks, notes)
+        return Grade(str(path), name, no_points(name, "Not graded."), error=str(error))
+    return Grade(str(path), name, checks, replays.notes() + notes)
 
 
-def grade_progress(timeout: float = DEFAULT_TIMEOUT) -> Iterator[Grade]:
-    """Every set of the course, from ./exercises or from here. Untouched ones are not run."""
+def exercise_set(path: Path) -> str | None:
+    """The set whose checks a notebook calls most. Failing that, the one that its metadata names."""
     names = content.solutions()
-    places = (Path("exercises"), Path(), Path("..", "exercises"))
-    found = (p for p in places if any(_is_exercise(p / f"{name}.ipynb") for name in names))
-    if (folder := next(found, None)) is None:
-        raise InputError("There are no exercises here. Give a path, or run: tokenbook init work")
-    for name in names:
-        path = folder / f"{name}.ipynb"
-        if path.exists():
-            yield grade_notebook(path, timeout)
-        else:
-            yield Grade(str(path), name, _no_points(name, NOT_ATTEMPTED))
+    if path.stem not in names and path.is_file() and not path.stat().st_size:
+        return None  # a new notebook, as some editors leave it
+    work = content.read_notebook(path)
+    stamped = work["metadata"].get("tokenbook", {}).get("exercise_set")
+    code = "\n".join(cell["source"] for cell in work["cells"] if cell["cell_type"] == "code")
+    calls = Counter(check[:2] for check in set(CHECK_CALL.findall(code)))
+    marked = Counter(str(content.grade_id(cell)).partition("-")[0] for cell in work["cells"])
+    signs = {name: (calls[name[:2]], name == stamped, marked[name[:2]]) for name in names}
+    likeliest = max(signs, key=signs.__getitem__)
+    return likeliest if any(signs[likeliest]) else None
 
 
 def max_points(name: str) -> int:
     """The points on offer in an exercise set."""
-    return sum(check.max_points for check in _no_points(name, ""))
+    return sum(check.max_points for check in no_points(name, ""))
 
 
-def _is_exercise(path: Path) -> bool:
-    """Whether `path` exists and is not the chapter of the same name."""
-    return path.exists() and path.resolve().parent.name != "chapters"
+def no_points(name: str, reason: str) -> list[CheckResult]:
+    """Every check of an exercise set, failed for one reason."""
+    cells = map(content.marks, content.read_notebook(content.solutions()[name])["cells"])
+    return [
+        _result(cell["grade_id"].replace("-", "."), cell["points"], reason)
+        for cell in cells
+        if cell.get("grade")
+    ]
 
 
-def _exercise_set(work: Notebook) -> str | None:
-    """Known by its stamp, or else by its cells, since some editors drop metadata."""
-    names = content.solutions()
-    stamped = work["metadata"].get("tokenbook", {}).get("exercise_set")
-    numbers = {str(content.grade_id(cell)).partition("-")[0] for cell in work["cells"]}
-    code = "\n".join(cell["source"] for cell in work["cells"])
-    for name in sorted(names, key=lambda name: name != stamped):
-        if name == stamped or name[:2] in numbers or f'check("{name[:2]}.' in code:
-            return name
-    return None
+def _best_of(
+    replays: Replays, run: Callable[[Sequence[Step]], dict[Step, Verdict]], timeout: float
+) -> tuple[list[CheckResult], list[str]]:
+    """Each exercise's best trial, and notes on broken cells. Only lost points are tried again."""
+    best: dict[str, list[CheckResult]] = {}
+    fatal: set[str] = set()  # code that is not worth waiting for twice
+
+    def play(replay: Replay, wins_ties: bool = False) -> dict[Step, str]:
+        verdicts = run([s for s in replay.steps if s.source not in fatal]) if replay.trials else {}
+        reasons = {step: _reason(step, verdict, timeout) for step, verdict in verdicts.items()}
+        fatal.update(s.source for s, v in verdicts.items() if v.kind in _FATAL and not s.check)
+        for trial in replay.trials:
+            new = _results({step: reasons[step] for step in trial})
+            old = best.get(new[0].exercise, new)
+            best[new[0].exercise] = max((new, old) if wins_ties else (old, new), key=_merit)
+        return reasons
+
+    def unfinished() -> list[str]:
+        return [name for name, results in best.items() if _may_gain(name, results, replays)]
+
+    reasons = play(replays.from_the_top())
+    failures = {step.label: why for step, why in reasons.items() if why and not step.check}
+    play(replays.as_last_run(unfinished()), wins_ties=True)  # what the learner is looking at
+    play(replays.each_version(unfinished(), failures))
+    return _explained(best, failures, replays)
+
+
+def _results(reasons: dict[Step, str]) -> list[CheckResult]:
+    """A check that was called several times passes if any call did."""
+    results: dict[str | None, CheckResult] = {}
+    for step, reason in reasons.items():
+        new = _result(str(step.check), step.points or 0, reason)
+        results[step.check] = max(results.get(step.check, new), new, key=lambda r: _merit([r]))
+    return list(results.values())
+
+
+def _merit(results: list[CheckResult]) -> tuple[int, int]:
+    """Points come first, and then a diagnosis of real work."""
+    no_work = sum(
+        2 * r.message.startswith(NO_FUNCTION) + (r.message == NOT_ATTEMPTED) for r in results
+    )
+    return sum(result.points for result in results), -no_work
+
+
+def _may_gain(name: str, results: list[CheckResult], replays: Replays) -> bool:
+    messages = {result.message for result in results}
+    return any(messages) and not (messages == {NOT_ATTEMPTED} and replays.is_blank(name))
+
+
+def _explained(
+    best: dict[str, list[CheckResult]], failures: dict[str, str], replays: Replays
+) -> tuple[list[CheckResult], list[str]]:
+    """A broken cell is the reason why its answer is missing, or else a note."""
+    broken = {
+        cell: why
+        for cell in replays.cells
+        if (why := failures.get(cell.label, "")).startswith(cell.label)  # not a check's complaint
+    }
+    checks = []
+    for name, results in best.items():
+        cause = next((why for cell, why in broken.items() if cell.is_about(name)), "")
+        for result in results:
+            missing = cause and result.message.startswith(NO_FUNCTION)
+            checks.append(replace(result, message=cause) if missing else result)
+    told = {check.message for check in checks}
+    return checks, [
+        why for why in broken.values() if why not in told and "NotImplementedError" not in why
+    ]
 
 
 def _reason(step: Step, verdict: Verdict, timeout: float) -> str:
@@ -131,13 +175,6 @@ def _reason(step: Step, verdict: Verdict, timeout: float) -> str:
     return f"{step.label} raised {last_line[:300]}"
 
 
-def _result(grade_id: str, points: int, reason: str) -> CheckResult:
-    _, exercise, part = grade_id.split("-")
+def _result(check: str, points: int, reason: str) -> CheckResult:
+    _, exercise, part = check.split(".")
     return CheckResult(exercise, part, 0 if reason else points, points, reason)
-
-
-def _no_points(name: str, reason: str) -> list[CheckResult]:
-    cells = map(content.marks, content.read_notebook(content.solutions()[name])["cells"])
-    return [
-        _result(cell["grade_id"], cell["points"], reason) for cell in cells if cell.get("grade")
-    ]

@@ -29,13 +29,18 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Grade:
-    """One notebook. If it could not be graded at all, `error` says why."""
+    """One notebook. If it could not be graded at all, `error` says why.
+
+    With no `chapter` and no `error`, it is no exercise set. It is not `counted` towards a total
+    if another copy of its set is.
+    """
 
     path: str
     chapter: str | None
     checks: list[CheckResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
+    counted: bool = True
 
     @property
     def points(self) -> int:
@@ -50,13 +55,16 @@ class Grade:
     @property
     def attempted(self) -> bool:
         """Whether anything shows that the learner has started."""
-        return bool(self.notes) or any(check.message != NOT_ATTEMPTED for check in self.checks)
+        noted = bool(self.notes) and self.counted
+        return noted or any(check.message != NOT_ATTEMPTED for check in self.checks)
 
     def describe(self) -> str:
         """The points and the reasons, for the learner to read."""
         heading = f"{self.path}: {self.points} of {self.max_points} points"
         if self.error:
             return f"{heading}\n  Not graded: {self.error}"
+        if self.chapter is None:
+            return f"{self.path}: passed over. {' '.join(self.notes)}"
         if not self.attempted:
             return f"{heading}, not started"
         lines = [heading]
@@ -103,7 +111,7 @@ def write_csv(grades: Iterable[Grade], path: Path) -> None:
     table: list[Sequence[object]] = [_HEADER]
     for grade in grades:
         rows = [list(exercise.values()) for exercise in grade.exercises()]
-        for row in rows or [["", 0, 0, grade.error]]:
+        for row in rows or [["", 0, 0, grade.error or " ".join(grade.notes)]]:
             table.append([grade.path, grade.chapter or "", *row])
     write_table(table, path)
 
