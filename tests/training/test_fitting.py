@@ -1,14 +1,17 @@
 """Training on made batches, with a loss on chosen tokens."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.core.errors import DivergedError
+from tokenbook.core.errors import DivergedError, InputError
 from tokenbook.training import TrainConfig, Trainer
 from tokenbook.training.batches import batch_at
 from tokenbook.training.fitting import answer_loss, fit
+from tokenbook.training.head_start import with_head_start
 from tokenbook.training.trainer import untrained_model
 
 SHAPE = ModelConfig(
@@ -28,6 +31,22 @@ def test_with_every_token_marked_it_is_the_trainer_and_leaves_its_start_intact()
     expected = list(Trainer(SHAPE, TOKENS, CONFIG, "float32").run())
     assert fitted.losses == pytest.approx(expected, rel=1e-3) and expected[-1] < expected[0] / 2
     assert fit(start, every_token, CONFIG).losses == fitted.losses
+
+
+def test_a_head_start_counts_the_batches_and_each_is_made_once():
+    made, start = [], untrained_model(SHAPE, 0)
+
+    def make_batch(random, step):
+        made.append(random.integers(9, size=(8, 5)))
+        return made[-1], np.ones((8, 5), bool)
+
+    fitted = fit(start, make_batch, replace(CONFIG, head_start=True))
+    assert len(made) == CONFIG.steps
+    by_hand = with_head_start(start, np.ravel(made), CONFIG.seed)
+    assert fitted.losses == fit(by_hand, make_batch, CONFIG).losses
+    assert fitted.losses != fit(start, make_batch, CONFIG).losses
+    with pytest.raises(InputError, match="token ids"):
+        fit(start, lambda *_: np.ones(3), replace(CONFIG, head_start=True))
 
 
 def test_only_marked_tokens_count():

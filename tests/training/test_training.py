@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from support import LLAMA, oracle_logits, random_model
+from tokenbook import TokenbookWarning
 from tokenbook.core import FormatError, InputError
 from tokenbook.tokenization import BytePairTokenizer
 from tokenbook.training import TrainConfig, Trainer, bits_per_byte, token_stream
 from tokenbook.training.batches import batch_at
 from tokenbook.training.checkpoints import restore_checkpoint, save_checkpoint, saved_steps
+from tokenbook.training.held_out import unigram_bits_per_byte
 from tokenbook.training.optimizer import learning_rate, make_optimizer
 from tokenbook.training.sizes import SIZES
 
@@ -86,8 +88,38 @@ def test_twelve_layers_restore_leaf_for_leaf_and_a_missing_leaf_is_an_error(tmp_
     with pytest.raises(FormatError, match="another model"):
         restore_checkpoint(Trainer(replace(deep, layers=13), CYCLE, CONFIG), tmp_path)
     shutil.rmtree(tmp_path / "10" / "state")
-    with pytest.raises(FormatError, match="damaged"):
-        restore_checkpoint(restored, tmp_path)
+    with pytest.warns(TokenbookWarning, match="10 is damaged"):
+        assert restore_checkpoint(restored, tmp_path)["note"] == restored.step == 2
+
+
+def test_a_flipped_bit_in_any_file_of_a_checkpoint_is_noticed(tmp_path):
+    trainer, rng = Trainer(SMALL, CYCLE, CONFIG), np.random.default_rng(0)
+    trainer.losses = [0.5]
+    save_checkpoint(trainer, tmp_path, {"seconds": 1.0})
+    for path in [path for path in tmp_path.rglob("*") if path.is_file()]:
+        sound = path.read_bytes()
+        data = bytearray(sound)
+        # In the list of checksums itself, flip a digit: a change of layout would be harmless.
+        data[-20 if path.name == "checksums.json" else rng.integers(len(data))] ^= 1
+        path.write_bytes(data)
+        with pytest.warns(TokenbookWarning, match="set aside as 1.damaged"):
+            assert restore_checkpoint(trainer, tmp_path) is None
+        (tmp_path / "1.damaged").rename(tmp_path / "1")
+        path.write_bytes(sound)
+    assert restore_checkpoint(trainer, tmp_path)["seconds"] == 1.0
+
+
+def test_the_baseline_is_counts_plus_one_over_the_texts_bytes():
+    tokenizer = BytePairTokenizer([(97, 98)])
+    training, held_out = token_stream(tokenizer, ["abab "]), token_stream(tokenizer, ["ab z"])
+    total = 258 + 4  # the end of text, "ab" twice, and a space
+    expected = -np.log2(3 / total * 2 / total * 1 / total) / 4
+    assert unigram_bits_per_byte(tokenizer, training, held_out) == pytest.approx(expected)
+
+
+def test_a_clip_that_would_stop_all_learning_is_refused():
+    with pytest.raises(InputError, match="erase every gradient"):
+        TrainConfig(steps=1, clip=0)
 
 
 def test_default_steps_shrink_for_a_small_text_or_a_large_vocabulary():

@@ -1,5 +1,6 @@
 """`tokenbook train`."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
@@ -8,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich import progress
 from typer import Argument, Option
 
-from tokenbook.cli.output import Encoding, Json, console, say, show, show_json, show_stream
+from tokenbook.cli.output import (
+    Encoding,
+    Field,
+    Json,
+    Raw,
+    console,
+    say,
+    show,
+    show_json,
+    show_stream,
+)
 from tokenbook.core.allocator import keep_freed_memory
 from tokenbook.core.compiled import keep_compiled_programs
 from tokenbook.workflows.cluster import PEER_TIMEOUT, Cluster
@@ -24,6 +35,8 @@ def train(
         str | None, Option(help="shakespeare (default), tang, parallel, python or tinystories.")
     ] = None,
     encoding: Encoding = None,
+    field: Field = None,
+    raw: Raw = False,
     tokenizer: Annotated[str | None, Option(help="sentencepiece (default) or bpe.")] = None,
     vocab_size: Annotated[int | None, Option(help="By default it follows size and text.")] = None,
     size: Annotated[
@@ -59,6 +72,8 @@ def train(
     clustered = distributed or coordinator is not None
     if not clustered:
         keep_compiled_programs()
+        # On a full disk JAX would say this for each program. The run's own error names the cause.
+        warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     try:
         with supervised() if clustered else nullcontext():
             from tokenbook.workflows import TrainRequest
@@ -67,6 +82,8 @@ def train(
                 paths=tuple(paths or ()),
                 corpus=corpus,
                 encoding=encoding,
+                field=field,
+                raw=raw,
                 tokenizer=tokenizer,
                 vocab_size=vocab_size,
                 size=size,
@@ -130,13 +147,14 @@ def _progress_bar() -> Iterator[Callable[[int, int, float], None]]:
 
 
 def _report(result: "TrainResult", as_json: bool) -> None:
-    from tokenbook.workflows.showcase import cache_speeds, sample_prompt
+    from tokenbook.workflows.showcase import cache_speeds, sample_prompt, verdict
 
     lm, prompt = result.lm, sample_prompt(result.held_out)
     record: dict[str, Any] = {k: v for k, v in result.metrics.items() if not isinstance(v, list)}
     stream = lm.stream(prompt, 160)
+    (say if as_json else show)(f"\n{verdict(result.metrics, result.held_out)}\n")
     if not as_json:
-        show(f"\nHeld-out text needs {record['val_bits_per_byte']:.3f} bits per byte. A sample:\n")
+        show("A sample:\n")
         show_stream(prompt, stream)
     speeds = cache_speeds(lm, result.held_out)
     if as_json:

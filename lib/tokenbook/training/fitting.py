@@ -4,8 +4,9 @@
 examples, and which of their tokens count.
 """
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,8 +17,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from tokenbook.core.errors import DivergedError
+from tokenbook.core.errors import DivergedError, InputError
 from tokenbook.model.splitting import SplitModel
+from tokenbook.model.transformer import Transformer
+from tokenbook.training.head_start import COUNTED_TOKENS, with_head_start
 from tokenbook.training.optimizer import make_optimizer
 from tokenbook.training.sizes import TrainConfig
 from tokenbook.training.step import TrainState, token_losses
@@ -60,16 +63,39 @@ def fit(
 ) -> Fitted:
     """Train a copy of `model` on `make_batch(random, step)`, for each of `config.steps` steps.
 
-    `make_batch` decides the size of a batch. Each new shape compiles once.
+    `make_batch` decides the size of a batch. Each new shape compiles once. A head start counts the
+    tokens in the first array of each batch.
     """
     random, recipe = np.random.default_rng(config.seed), replace(config, seed=0)
+    batches: Iterator[Any] = (make_batch(random, step) for step in range(config.steps))
+    if config.head_start:
+        model, batches = _head_start(model, batches, config)
     state, losses = _start(model, recipe), []
-    for step in range(config.steps):
-        state, value = _step(state, make_batch(random, step), recipe, loss)
+    for step, batch in enumerate(batches):
+        state, value = _step(state, batch, recipe, loss)
         if not math.isfinite(value):
             raise DivergedError(f"The loss became {float(value)} at step {step + 1:,}.")
         losses.append(float(value))
     return Fitted(state.model, losses)
+
+
+def _head_start(
+    model: SplitModel, batches: Iterator[Any], config: TrainConfig
+) -> tuple[SplitModel, Iterator[Any]]:
+    """Count the first batches, and put them back, so that each is still made only once."""
+    if not isinstance(model.merge(), Transformer):
+        raise InputError("head_start needs a plain transformer, as untrained_model makes.")
+    counted, parts, total = [], [], 0
+    for batch in batches:
+        tokens = np.ravel(jax.tree.leaves(batch)[0])
+        if tokens.dtype.kind not in "iu":
+            raise InputError("head_start needs token ids as the first array of each batch.")
+        counted.append(batch)
+        parts.append(tokens)
+        if (total := total + len(tokens)) >= COUNTED_TOKENS:
+            break
+    model = with_head_start(model, np.concatenate(parts), config.seed, config.unigram_head)
+    return model, itertools.chain(counted, batches)
 
 
 @partial(jax.jit, static_argnames="config")

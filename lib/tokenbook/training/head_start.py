@@ -12,14 +12,20 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from tokenbook.core.config import ModelConfig
+from tokenbook.core.errors import InputError
 from tokenbook.model.splitting import SplitModel
 
 COUNTED_TOKENS = 2**22  # the rest of a longer text would add little, and take much memory
 _SIZE = 0.3  # of an entry of the embedding: large enough that the first steps do not erase it
 
 
-def with_head_start(model: SplitModel, tokens: Int[np.ndarray, " N"], seed: int) -> SplitModel:
-    """An untrained model, with its tables and its first layer's queries and keys replaced."""
+def with_head_start(
+    model: SplitModel, tokens: Int[np.ndarray, " N"], seed: int, unigram_head: bool = False
+) -> SplitModel:
+    """An untrained model, with its tables and its first layer's queries and keys replaced.
+
+    An untied head begins as a copy of the embedding, or with `unigram_head` from token counts.
+    """
     config, qkv = model.config, "blocks.0.attention.qkv.weight"
     embedding = _SIZE * neighbour_vectors(tokens[:COUNTED_TOKENS], config, seed)
     weights = {"embedding": embedding, "norm.weight": np.full(config.width, _SIZE)}
@@ -28,6 +34,15 @@ def with_head_start(model: SplitModel, tokens: Int[np.ndarray, " N"], seed: int)
     if config.positions == "rotary":
         embedding[:, 0] = _SIZE * config.width**0.5 / 2  # the same in every token
         weights[qkv] = looking_back(np.array(model.weights[qkv]), config)
+    if unigram_head:
+        if config.tied_head or config.positions != "rotary":
+            raise InputError("unigram_head needs a model with rotary positions and an untied head.")
+        # The entry that is the same in every token makes the head's first column a bias.
+        log_counts = np.log(np.bincount(tokens[:COUNTED_TOKENS], minlength=config.vocab_size) + 1)
+        weights["head"] = np.array(model.weights["head"])
+        weights["head"][:, 0] = (log_counts - log_counts.mean()) / (
+            _SIZE * (config.width / 5) ** 0.5
+        )
     new = {name: jnp.asarray(w, jnp.float32) for name, w in weights.items()}
     return replace(model, weights=model.weights | new)
 

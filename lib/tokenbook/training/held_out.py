@@ -27,8 +27,7 @@ def bits_per_byte(
     tokens cost bits and stand for no bytes. `max_tokens` takes an even sample of the windows.
     """
     window = min(model.config.window, _BATCH_TOKENS)
-    sizes = np.array([len(token) for token in tokenizer.token_bytes])
-    sizes[list(tokenizer.special_ids.values())] = 0
+    sizes = _token_sizes(tokenizer)
     starts = np.arange(0, len(tokens) - 1, window)
     if max_tokens is not None and len(tokens) > max_tokens:
         starts = starts[:: math.ceil(len(tokens) / max_tokens)]
@@ -43,3 +42,19 @@ def bits_per_byte(
     if not size:
         raise InputError("There is no text to score.")
     return float(nats / math.log(2) / size)
+
+
+def unigram_bits_per_byte(
+    tokenizer: Tokenizer, training: Int[np.ndarray, " N"], tokens: Int[np.ndarray, " M"]
+) -> float:
+    """The baseline: guess each token by its count in `training`, plus one, with no context."""
+    counts = np.ones(tokenizer.vocab_size)
+    np.add.at(counts, training, 1.0)
+    bits = -np.log2(counts / counts.sum())
+    return float(bits[tokens[1:]].sum() / _token_sizes(tokenizer)[tokens[1:]].sum())
+
+
+def _token_sizes(tokenizer: Tokenizer) -> Int[np.ndarray, " V"]:
+    sizes = np.array([len(token) for token in tokenizer.token_bytes])
+    sizes[list(tokenizer.special_ids.values())] = 0
+    return sizes

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, replace
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.core.errors import check_choice, check_integer, check_number, check_seed
+from tokenbook.core.errors import InputError, check_choice, check_integer, check_number, check_seed
 
 MAX_PASSES = 4  # with more, a model memorises a small text and does worse on new text
 MAX_STEPS = 10_000_000
-_FEWEST_STEPS = 50
+SMALL_TEXT = 1_300_000  # bytes; below this, a text cannot teach 4,096 tokens
+_FEWEST_STEPS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,16 +33,25 @@ class TrainConfig:
     """How many times the learning rate the embedding and the norms get."""
     head_start: bool = False
     """Begin from counts of neighbouring tokens, and not from chance. It helps a short run."""
+    unigram_head: bool = False
+    """In a head start, begin the head from each token's count alone. In a small text most pairs
+    occur once, and a head that begins from them has memorised it."""
 
     def __post_init__(self) -> None:
         check_integer("steps", self.steps, 1, MAX_STEPS)
         check_integer("batch_size", self.batch_size, 1)
         for name in "learning_rate", "weight_decay", "clip", "table_rate":
             check_number(name, getattr(self, name), 0)
+        if not self.clip:
+            raise InputError(
+                "clip=0 would erase every gradient. For no clipping, give a large number."
+            )
         check_number("warmup", self.warmup, 0, 1)
         check_number("decay", self.decay, 0, 1)
         check_choice("optimizer", self.optimizer, ("muon", "adamw"))
         check_seed(self.seed)
+        if self.unigram_head and not self.head_start:
+            raise InputError("unigram_head is a part of the head start. Add head_start=True.")
 
 
 @dataclass(frozen=True)
@@ -94,6 +104,15 @@ class Size:
         )
         passes = math.ceil(MAX_PASSES * text_tokens / (self.batch_size * self.window))
         return max(_FEWEST_STEPS, min(self.steps * min(usual, actual) // actual, passes))
+
+
+def supported_vocab_size(text_bytes: int) -> int:
+    """The bytes, and as many further tokens as a small text holds often enough to learn them.
+
+    With more, rare words become tokens that occur once. Their parts, and the bytes that spell an
+    unknown character, then never occur in training, although new text is full of them.
+    """
+    return 258 + round(3.3 * math.sqrt(text_bytes))
 
 
 SIZES = {

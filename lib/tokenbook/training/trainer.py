@@ -61,7 +61,7 @@ class Trainer:
         self.mesh = make_mesh(mesh, model_config, config.batch_size)
         model = untrained_model(model_config, config.seed)
         if config.head_start:
-            model = with_head_start(model, self.tokens, config.seed)
+            model = with_head_start(model, self.tokens, config.seed, config.unigram_head)
         model = jax.tree.map(scatter, model, shardings(model, self.mesh))
         init = make_optimizer(config).init
         places = shardings(jax.eval_shape(init, model.weights), self.mesh)

@@ -21,7 +21,12 @@ def save_loss_plot(metrics: Mapping[str, Any], path: Path) -> None:
         axes = figure.subplots()
         axes.plot(range(1, len(training) + 1), training, linewidth=1, label="training batches")
         steps, scores = [p["step"] for p in held_out], [p["bits_per_byte"] for p in held_out]
-        axes.plot(steps, scores, "o-", label=f"held-out text, ending at {scores[-1]:.2f}")
+        axes.plot(steps, scores, "o-", label="held-out text")
+        step, score = metrics["exported_step"], metrics["val_bits_per_byte"]
+        label = f"the saved model, step {step:,}: {score:.2f}"
+        axes.plot(step, score, "*", color="black", markersize=12, label=label)
+        counts = metrics["unigram_bits_per_byte"]
+        axes.axhline(counts, color="grey", linestyle="--", label=f"unigram counts: {counts:.2f}")
         axes.set(xlabel="step", ylabel="bits per byte")
         axes.legend()
         figure.savefig(image, format="png", dpi=150)

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import jax
@@ -12,13 +13,14 @@ import numpy as np
 from tokenbook.core.errors import InputError
 from tokenbook.core.storage import PARTIAL_SUFFIX, RUN_FILE
 from tokenbook.data.corpus import Corpus
-from tokenbook.tokenization.base import Tokenizer
+from tokenbook.tokenization.base import CONFIG_FILE, Tokenizer
 from tokenbook.training.batches import token_stream
 from tokenbook.training.mesh import MeshRequest, make_mesh, mesh_shape
 from tokenbook.training.processes import exchange, is_leader, together
+from tokenbook.training.writing import writing
 from tokenbook.workflows import run_folder
 from tokenbook.workflows.plan import Plan, new_plan, new_tokenizer, stored_tokenizer
-from tokenbook.workflows.request import TrainRequest
+from tokenbook.workflows.request import READING, TrainRequest
 
 METRICS_FILE = "metrics.json"
 
@@ -32,6 +34,11 @@ class Run:
     held_out: Corpus
     tokenizer: Tokenizer
     tokens: np.ndarray
+
+    @cached_property
+    def held_out_tokens(self) -> np.ndarray:
+        """The held-out text, as the model is scored on it."""
+        return token_stream(self.tokenizer, self.held_out.documents)
 
 
 @contextmanager
@@ -64,13 +71,15 @@ def _lead(
         run_folder.check_unused(folder)
     run = _reopen(request, folder) if folder and resuming else _prepare(request, mesh)
     make_mesh(mesh, run.plan.model, run.plan.training.batch_size)  # refuse before any writing
-    folder = folder or run_folder.new_folder(run.corpus.name)
-    lock.enter_context(run_folder.claim(folder))
-    if not resuming:
-        run_folder.check_unused(folder)  # again, now that no one else can be writing
-        run.plan.save(folder)
-    if not (folder / METRICS_FILE).exists():
-        run.tokenizer.save(folder, overwrite=True)
+    with writing(folder or run_folder.RUNS):
+        folder = folder or run_folder.new_folder(run.corpus.name)
+    with writing(folder):
+        lock.enter_context(run_folder.claim(folder))
+        if not resuming:
+            run_folder.check_unused(folder)  # again, now that no one else can be writing
+            run.plan.save(folder)
+        if not (folder / CONFIG_FILE).exists():
+            run.tokenizer.save(folder, overwrite=True)
     return folder, run
 
 
@@ -79,7 +88,7 @@ def _shared(folder: Path) -> Path:
     if jax.process_count() == 1:
         return folder
     mark = Path(exchange(str(folder.absolute() / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"))[0])
-    with together():
+    with together(), writing(folder):
         if is_leader():
             mark.touch()
     try:
@@ -96,6 +105,9 @@ def _shared(folder: Path) -> Path:
 
 
 def _prepare(request: TrainRequest, mesh: MeshRequest) -> Run:
+    for name in READING:
+        if getattr(request, name) and not request.paths:
+            raise InputError(f"--{name} says how to read your own files, and none is named.")
     request, corpus = request.read()
     training_text, held_out = corpus.split()
     request, tokenizer = new_tokenizer(request, training_text)

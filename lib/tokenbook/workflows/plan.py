@@ -10,10 +10,8 @@ from tokenbook.core.storage import RUN_FILE, read_json, write_json
 from tokenbook.data.corpus import Corpus
 from tokenbook.tokenization.base import CONFIG_FILE, Tokenizer
 from tokenbook.tokenization.loading import load_tokenizer, suggest_vocab_size, train_tokenizer
-from tokenbook.training.sizes import SIZES, TrainConfig
+from tokenbook.training.sizes import SIZES, SMALL_TEXT, TrainConfig, supported_vocab_size
 from tokenbook.workflows.request import TrainRequest
-
-_CHECKPOINTS = 5
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,8 @@ class Plan:
         if corpus.fingerprint() != self.text_sha256:
             raise InputError(
                 "The text differs from what this run began with, so it cannot be resumed. "
-                "Give the original text, or start a run in another folder."
+                "Give the original files, with --encoding if theirs was guessed, or start a run "
+                "in another folder."
             )
 
 
@@ -55,6 +54,8 @@ def new_tokenizer(request: TrainRequest, training_text: Corpus) -> tuple[TrainRe
     size, kind = request.size or "tiny", request.tokenizer or "sentencepiece"
     documents = training_text.documents
     vocab_size = request.vocab_size or suggest_vocab_size(documents, SIZES[size].vocab_size)
+    if not request.vocab_size and training_text.size < SMALL_TEXT:
+        vocab_size = min(vocab_size, supported_vocab_size(training_text.size))
     request = replace(request, size=size, tokenizer=kind, vocab_size=vocab_size)
     return request, train_tokenizer(documents, vocab_size, kind)
 
@@ -76,11 +77,13 @@ def new_plan(
     size = SIZES[str(request.size)]
     steps = request.steps or size.default_steps(vocab_size, text_tokens)
     rate = size.learning_rate if request.learning_rate is None else request.learning_rate
-    every = request.checkpoint_every or min(1000, max(50, -(-steps // _CHECKPOINTS)))
+    small = corpus.size < SMALL_TEXT  # its held-out loss turns upwards, so look more often
+    every = request.checkpoint_every or min(1000, max(5, -(-steps // (10 if small else 5))))
     seed = request.seed or 0
     request = replace(request, steps=steps, learning_rate=rate, seed=seed, checkpoint_every=every)
     batch_size = size.batch_size + -size.batch_size % shares
     training = replace(
         size.train_config(), steps=steps, batch_size=batch_size, learning_rate=rate, seed=seed
     )
+    training = replace(training, unigram_head=small and size.head_start)
     return Plan(request, corpus.fingerprint(), size.model_config(vocab_size), training)

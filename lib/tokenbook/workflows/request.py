@@ -22,6 +22,7 @@ from tokenbook.training.sizes import MAX_STEPS, SIZES
 
 MIN_BYTES = 1000
 MIN_VOCAB_SIZE = 300
+READING = ("encoding", "field", "raw")  # the settings that turn files into text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,10 @@ class TrainRequest:
     paths: tuple[str, ...] = ()
     corpus: str | None = None
     encoding: str | None = None
+    field: str | None = None
+    """The field or column of each record to learn. Commas join several."""
+    raw: bool = False
+    """Take each file as it is, and not as records."""
     tokenizer: str | None = None
     vocab_size: int | None = None
     size: str | None = None
@@ -58,10 +63,15 @@ class TrainRequest:
             check_seed(self.seed)
 
     def filled_from(self, stored: Mapping[str, Any]) -> Self:
-        """The stored request, unless this one contradicts it in a way that changes the weights."""
+        """The stored request, unless this one contradicts it in a way that changes training."""
         given = {name: value for name, value in asdict(self).items() if value not in (None, ())}
+        stored = {"field": None, "raw": True, **stored}  # the first release read every file raw
+        if not (self.raw or self.field):
+            del given["raw"]
+        elif self.raw:
+            given["field"] = self.field
         # Files may have moved: it is their text that is compared, once it has been read.
-        for name in given.keys() - {"paths", "corpus", "encoding", "checkpoint_every"}:
+        for name in given.keys() - {"paths", "corpus", *READING, "checkpoint_every"}:
             if given[name] != stored[name]:
                 flag = f"--{name.replace('_', '-')}"
                 raise InputError(
@@ -74,7 +84,7 @@ class TrainRequest:
     def read(self) -> tuple[Self, Corpus]:
         """The text, and a request that names it in a way that works from any folder."""
         if self.paths:
-            corpus = read_corpus(self.paths, self.encoding)
+            corpus = read_corpus(self.paths, self.encoding, field=self.field, raw=self.raw)
             if corpus.size < MIN_BYTES:
                 raise InputError(
                     f"The text has {corpus.size:,} bytes. Training needs at least {MIN_BYTES:,}."

@@ -12,6 +12,7 @@ import filelock
 from tokenbook.core.errors import InputError, warn
 from tokenbook.core.storage import PARTIAL_SUFFIX, RUN_FILE, read_json, state_folder, write_json
 
+RUNS = Path("runs")
 _LOCK_FILE = ".lock"
 _LAST_MODEL = "last_model.json"
 
@@ -21,7 +22,7 @@ def new_folder(name: str) -> Path:
     label = re.sub(r"[^\w-]+", "-", name)[:40].strip("-") or "text"
     stem = f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
     for attempt in itertools.count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        folder = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
         try:
             folder.mkdir(parents=True)
         except FileExistsError:

@@ -15,17 +15,23 @@ from tokenbook.data.corpus import Corpus
 from tokenbook.inference.language_model import LanguageModel
 from tokenbook.inference.loading import load
 from tokenbook.model.devices import describe_devices
-from tokenbook.training.batches import token_stream
-from tokenbook.training.checkpoints import restore_checkpoint, save_checkpoint, saved_steps
-from tokenbook.training.held_out import bits_per_byte
+from tokenbook.training.checkpoints import (
+    restore_checkpoint,
+    restore_step,
+    save_checkpoint,
+    saved_steps,
+    shared_steps,
+)
+from tokenbook.training.held_out import bits_per_byte, unigram_bits_per_byte
 from tokenbook.training.mesh import MeshRequest, make_mesh
 from tokenbook.training.processes import exchange, is_leader, together
 from tokenbook.training.trainer import Trainer
+from tokenbook.training.writing import writing
 from tokenbook.workflows.loss_plot import save_loss_plot
 from tokenbook.workflows.opening import METRICS_FILE, Run, open_run
 from tokenbook.workflows.request import TrainRequest
 
-_SAMPLED_TOKENS = 1 << 14  # of held-out text, at each checkpoint
+_SAMPLED_TOKENS = 1 << 14  # of held-out text: the same at each checkpoint, so scores compare
 _FINAL_TOKENS = 1 << 21
 
 Say = Callable[[str], None]
@@ -55,7 +61,8 @@ def train(
     """Train a tokenizer and a model into `out`, or into a new folder under ./runs.
 
     With `resume`, the run in `out` goes on from its last checkpoint to the same weights as an
-    unbroken one. `say` hears of each stage, and `on_step` of each step's training loss.
+    unbroken one. The model is that of the checkpoint with the lowest held-out loss.
+    `say` hears of each stage, and `on_step` of each step's training loss.
     `mesh` is as for `Trainer`, and may differ when resuming. After `jax.distributed.initialize`,
     every process makes this call, and only process 0 hears anything.
     """
@@ -71,12 +78,16 @@ def train(
             _fit(run, folder, mesh, started, say, on_step)
         with together():
             lm, metrics = load(folder), read_json(folder / METRICS_FILE)
+    if "exported_step" not in metrics:  # the first release kept the last step, and had no baseline
+        metrics |= {"unigram_bits_per_byte": _baseline(run), "exported_step": metrics["steps"]}
     return TrainResult(folder, lm, metrics, run.held_out)
 
 
 def _describe(run: Run, folder: Path, mesh: MeshRequest, say: Say) -> None:
     plan, corpus, model, training = run.plan, run.corpus, run.plan.model, run.plan.training
     say(f"Text       {corpus.credit or corpus.name}: {corpus.size:,} bytes, the last 5% held out")
+    for reading in corpus.readings:
+        say(f"           {reading}")
     say(f"Tokenizer  {plan.request.tokenizer}, {model.vocab_size:,} tokens")
     say(
         f"Model      {model.parameter_count:,} parameters in {model.layers} layers of {model.width}"
@@ -95,10 +106,9 @@ def _describe(run: Run, folder: Path, mesh: MeshRequest, say: Say) -> None:
 def _fit(
     run: Run, folder: Path, mesh: MeshRequest, started: float, say: Say, on_step: OnStep
 ) -> None:
-    """Train to the end, and write the model, the plot and, last of all, the metrics."""
+    """Train to the end, and write the best model, the plot and, last of all, the metrics."""
     plan = run.plan
     checkpoints, steps, tokenizer = folder / "checkpoints", plan.training.steps, run.tokenizer
-    held_out = token_stream(tokenizer, run.held_out.documents)
     tokens_per_byte = len(run.tokens) / (run.corpus.size - run.held_out.size)
     to_bits_per_byte = float(tokens_per_byte / np.log(2))
     trainer = Trainer(plan.model, run.tokens, plan.training, mesh=mesh)
@@ -112,22 +122,25 @@ def _fit(
             on_step(trainer.step, steps, loss * to_bits_per_byte)
             if trainer.step % (plan.request.checkpoint_every or steps) and trainer.step < steps:
                 continue
-            limit = _FINAL_TOKENS if trainer.step == steps else _SAMPLED_TOKENS
-            score = bits_per_byte(trainer.snapshot(), tokenizer, held_out, limit)
-            if not np.isfinite(score):
-                raise DivergedError(f"The held-out loss became {score} at step {trainer.step:,}.")
+            score = _score(trainer, run, _SAMPLED_TOKENS)
             notes["held_out"].append({"step": trainer.step, "bits_per_byte": score})
-            save_checkpoint(
-                trainer, checkpoints, notes | {"seconds": time.perf_counter() - started}
-            )
+            notes["seconds"] = time.perf_counter() - started
+            best = _best_first(notes["held_out"], [*saved_steps(checkpoints), trainer.step])[0]
+            save_checkpoint(trainer, checkpoints, notes, keep=best)
     except DivergedError as error:
         good = saved_steps(checkpoints)
         kept = f"The checkpoint of step {good[-1]:,} is kept" if good else "There is no checkpoint"
         advice = "Start a new run with a lower --learning-rate"
         raise DivergedError(f"{error} {kept} in {checkpoints}. {advice}.") from None
+    losses = trainer.losses
+    for step in _best_first(notes["held_out"], shared_steps(checkpoints)):
+        if step == steps or restore_step(trainer, checkpoints, step) is not None:
+            break
     lm = LanguageModel(trainer.snapshot(), tokenizer)
     metrics = {
-        "val_bits_per_byte": notes["held_out"][-1]["bits_per_byte"],
+        "val_bits_per_byte": _score(trainer, run, _FINAL_TOKENS),
+        "unigram_bits_per_byte": _baseline(run),
+        "exported_step": trainer.step,
         "seconds": time.perf_counter() - started,
         "corpus": run.corpus.name,
         "device": describe_devices(),
@@ -137,10 +150,27 @@ def _fit(
         "vocab_size": plan.model.vocab_size,
         "steps": steps,
         "held_out": notes["held_out"],
-        "train_bits_per_byte": [round(loss * to_bits_per_byte, 4) for loss in trainer.losses],
+        "train_bits_per_byte": [round(loss * to_bits_per_byte, 4) for loss in losses],
     }
-    with together():
+    with together(), writing(folder):
         if is_leader():
             lm.save(folder, overwrite=True)
             save_loss_plot(metrics, folder / "loss.png")
             write_json(folder / METRICS_FILE, metrics)
+
+
+def _score(trainer: Trainer, run: Run, max_tokens: int) -> float:
+    score = bits_per_byte(trainer.snapshot(), run.tokenizer, run.held_out_tokens, max_tokens)
+    if not np.isfinite(score):
+        raise DivergedError(f"The held-out loss became {score} at step {trainer.step:,}.")
+    return score
+
+
+def _baseline(run: Run) -> float:
+    return unigram_bits_per_byte(run.tokenizer, run.tokens, run.held_out_tokens)
+
+
+def _best_first(held_out: list[dict[str, Any]], steps: list[int]) -> list[int]:
+    """Those of `steps` that were scored, from the lowest held-out loss to the highest."""
+    ranked = sorted(held_out, key=lambda point: (point["bits_per_byte"], -point["step"]))
+    return [point["step"] for point in ranked if point["step"] in steps]
