@@ -1,6 +1,7 @@
 """`tokenbook gradebook`."""
 
 import signal
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,7 +51,9 @@ def gradebook(
         say(f"Stopped. {go_on}")
         raise Exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)) from None
     except OSError as error:
-        raise OSError(f"{error}\n{go_on}") from None
+        unnamed = error.errno and not error.filename  # as when a disk fills up in mid-write
+        where = f", in {out} or {tempfile.gettempdir()}" if unnamed else ""
+        raise OSError(f"{error}{where}\n{go_on}") from None
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -150,7 +150,7 @@ def _grade(
         f"A cell was stopped. {v.message}" for v in verdicts if v.kind == "died" and v.message
     }
     # A busy machine can make a right answer hang, or kill its kernel, so those get another try.
-    doubtful = any(v.kind in ("hung", "died") and not v.message for v in verdicts)
+    doubtful = "Is a loop endless?" in grade.describe() or Verdict("died", "") in verdicts
     return replace(grade, notes=[*grade.notes, *sorted(limits)]), bool(verdicts) and not doubtful
 
 

@@ -72,7 +72,7 @@ def main(arguments: list[str]) -> None:
             case "--proc":
                 mount("proc", value, MS_NOSUID | MS_NODEV | MS_NOEXEC)
             case "--dev":
-                mount("tmpfs", "/dev")
+                mount("tmpfs", "/dev", options="mode=755")  # a sticky one refuses "> /dev/null"
                 for device in DEVICES:
                     show(os.open(device, os.O_PATH), device)
                 mount("devpts", "/dev/pts", MS_NOSUID, "newinstance,ptmxmode=0666")
