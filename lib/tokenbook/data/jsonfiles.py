@@ -43,7 +43,7 @@ def read_lines(stream: TextIO) -> Iterator[Placed]:
         try:
             values = [value for _, value in read_values(line.rstrip("\n"))]
         except InputError as error:
-            values = [InputError(f"It is not valid JSON: {str(error).replace(': line 1 ', ', ')}.")]
+            values = [InputError(f"It is not valid JSON: {error}.".replace("line 1 ", ""))]
         yield from ((f":{number}", value) for value in values)
 
 
