@@ -32,6 +32,26 @@ def test_a_prefix_under_the_minimum_is_neither_written_nor_read():
     ]
 
 
+def test_a_sheet_can_say_that_only_marked_prefixes_are_cached(tmp_path):
+    sheet = "[a]\ninput = 2\noutput = 9\ncache_read = 1\nexpiry = 300\ncaches_at_marks = true"
+    (tmp_path / "p.toml").write_text(sheet, encoding="utf-8")
+    price, system = load_prices(tmp_path / "p.toml")["a"], list(range(105))
+    steps = [
+        (Call([*system, 1, 1], 0, 0), Usage(107)),  # nothing is marked
+        (Call([*system, 1, 1], 0, 1, [107]), Usage(0, 107)),
+        (Call([*system, 2, 2], 0, 2, [107]), Usage(0, 107)),  # what they share was never marked
+        (Call([*system, 3, 3], 0, 3, [105]), Usage(2, 105)),
+        (Call([*system, 4, 4], 0, 4, [105]), Usage(2, 0, 105)),
+        (Call([*system, 1, 1, 5], 0, 299, [108]), Usage(0, 1, 107)),  # the mark has moved on
+        (Call([*system, 4, 4], 0, 304, [105]), Usage(2, 105)),  # expired
+        (Call([*system, 1, 1], 0, 305, [107]), Usage(0, 0, 107)),  # kept by its last hit
+    ]
+    calls, usages = zip(*steps, strict=True)
+    assert bill(calls, price).calls == usages
+    assert bill(calls, replace(price, min_cached_tokens=109)).usage == Usage(input=857)
+    assert bill(calls, PRICE) == bill([call._replace(marks=()) for call in calls], PRICE)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_cached_tokens_equal_the_engines_on_the_same_trace(seed):
     rng, now, lm = random.Random(seed), [0], random_lm()
@@ -58,6 +78,8 @@ def test_cached_tokens_equal_the_engines_on_the_same_trace(seed):
     [
         ([Call("text")], "not text"),
         ([Call([1], -1)], "reply"),
+        ([Call([1], marks=[2])], "mark"),
+        ([Call([1], marks=1)], "marks"),
         ([Call([1], 0, 5), Call([1])], "order"),
     ],
 )
@@ -87,6 +109,15 @@ def test_the_examples_say_that_they_are_and_a_users_sheet_is_read(tmp_path):
         ("[a]\ninput = true\noutput = 1", "input must be"),
         ("[a]\ninput = 1\noutput = 1\ncache_write = 2", "needs a cache_read"),
         ("tokenbook_format = 2", "Upgrade"),
+        ("[a]\ninput = 1\noutput = 1\ncaches_at_marks = 1", "true or false"),
+        ("[a]\ninput = 1\noutput = 1\ndate = [1]", "one value"),
+        pytest.param("a = " + "[" * 5000 + "]" * 5000, "nested too deeply", id="lists"),
+        pytest.param("a = " + "{a = " * 5000 + "1" + "}" * 5000, "nested too deeply", id="tables"),
+        pytest.param("[" + "a." * 5000 + "a]", "nested too deeply", id="heading"),
+        pytest.param("[a]\noutput = 1\ninput" + ".a" * 5000 + " = 1", "too deeply", id="key"),
+        pytest.param("[a]\noutput = 1\ninput = " + "9" * 400, "too large", id="huge"),
+        pytest.param("[a]\noutput = 1\ninput = " + "9" * 5000, "not valid", id="huger"),
+        pytest.param("# note\n" * 150_000, "too long", id="long"),
     ],
 )
 def test_a_bad_sheet_is_refused_with_its_cause(tmp_path, sheet, cause):

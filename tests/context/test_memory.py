@@ -28,6 +28,12 @@ def test_the_size_is_that_of_real_buffers(config, tmp_path):
         ({}, 4 * 2 * 80 * 100),
         ({"num_key_value_heads": 2, "head_dim": 16}, 4 * 2 * 32 * 100),
         ({"multi_query": True}, 4 * 2 * 10 * 100),
+        ({"n_head_kv": 2}, 4 * 2 * 20 * 100),
+        ({"head_dim": 12, "v_head_dim": 8}, 4 * 8 * 20 * 100),
+        ({"model_type": "mistral", "sliding_window": 10}, 4 * 2 * 80 * 10),
+        ({"model_type": "gemma2", "sliding_window": 10}, 2 * 80 * (2 * 10 + 2 * 100)),
+        ({"sliding_window": 10, "use_sliding_window": False}, 4 * 2 * 80 * 100),
+        ({"sliding_window": 10, "max_window_layers": 3}, 2 * 80 * (10 + 3 * 100)),
         ({"kv_lora_rank": 12, "qk_rope_head_dim": 4}, 4 * 16 * 100),
         (
             {"layer_types": ["sliding_attention"] * 3 + ["full_attention"], "sliding_window": 10},
@@ -45,6 +51,8 @@ def test_kinds_of_attention(settings, numbers):
         ({}, "lacks the setting num_hidden_layers"),
         (PLAIN | {"hidden_size": "80"}, "hidden_size"),
         (PLAIN | {"layer_types": ["linear_attention"]}, "linear_attention"),
+        (PLAIN | {"mamba_d_state": 16}, "mamba_d_state"),
+        (PLAIN | {"sliding_window": 10}, "no layer_types"),
         (PLAIN | {"is_encoder_decoder": True}, "is_encoder_decoder"),
     ],
 )

@@ -1,6 +1,9 @@
 """What a series of calls costs. Cache hits come from the engine's own block pool."""
 
-from collections.abc import Iterable, Sequence
+import hashlib
+import math
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,12 +18,14 @@ class Call(NamedTuple):
     """One request, as token ids. `time` is in seconds.
 
     `reply` has every token that was drawn, an end-of-text token too. Unless the price caches
-    replies, their number will do.
+    replies, their number will do. `marks` are the lengths of the prefixes that the request asks to
+    have cached. They count only under a price that has `caches_at_marks`.
     """
 
     prompt: Sequence[int]
     reply: Sequence[int] | int = 0
     time: float = 0
+    marks: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ def bill(calls: Iterable[Call], price: Price) -> Bill:
     checked = [_check(call) for call in calls]
     if any(later.time < earlier.time for earlier, later in pairwise(checked)):
         raise InputError("The calls must be in order of time.")
+    if price.caches_at_marks and price.cache_read is not None:
+        return Bill(tuple(_marked_usages(checked, price)), price)
     usages: list[Usage] = []
     pool = BlockPool(
         MAX_BLOCKS, price.block_size, expiry=price.expiry, clock=lambda: checked[len(usages)].time
@@ -73,7 +80,7 @@ def bill(calls: Iterable[Call], price: Price) -> Bill:
 
 
 def _usage(call: Call, price: Price, pool: BlockPool) -> Usage:
-    prompt, reply, _ = call
+    prompt, reply = call.prompt, call.reply
     output = reply if isinstance(reply, int) else len(reply)
     cacheable = len(prompt) - len(prompt) % price.block_size
     if price.cache_read is None or cacheable < price.min_cached_tokens:
@@ -91,12 +98,37 @@ def _usage(call: Call, price: Price, pool: BlockPool) -> Usage:
     return Usage(len(prompt) - cacheable, cacheable - read, read, output)
 
 
+def _marked_usages(calls: list[Call], price: Price) -> Iterator[Usage]:
+    """A call reads the longest stored prefix within its last mark, and stores each marked one."""
+    expiry = math.inf if price.expiry is None else price.expiry
+    last_used: dict[int, dict[bytes, float]] = {}  # by a prefix's length, and then by its tokens
+    for prompt, reply, time, marks in calls:
+        marks = [mark for mark in marks if mark >= price.min_cached_tokens]
+        cacheable, read, digest, done = max(marks, default=0), 0, hashlib.sha256(), 0
+        keys = {}
+        for length in sorted({*marks, *(n for n in last_used if n <= cacheable)}):
+            digest.update(array("q", prompt[done:length]))
+            keys[length], done = digest.digest(), length
+            if time - last_used.get(length, {}).get(keys[length], -math.inf) < expiry:
+                read = length
+        for length in {read, *marks} - {0}:
+            last_used.setdefault(length, {})[keys[length]] = time
+        output = reply if isinstance(reply, int) else len(reply)
+        yield Usage(len(prompt) - cacheable, cacheable - read, read, output)
+
+
 def _check(call: Call) -> Call:
     if not isinstance(call, Call) or isinstance(call.prompt, str) or isinstance(call.reply, str):
         raise InputError("A bill takes Call(prompt, reply, time), with token ids and not text.")
     check_number("A call's time", call.time, -1e18)
     prompt = check_ids(call.prompt, 2**31)
+    if not isinstance(call.marks, Iterable):
+        raise InputError("A call's marks must be a list of lengths, in tokens.")
+    marks = list(call.marks)
+    for mark in marks:
+        check_integer("A mark", mark, 1, len(prompt))
+    marks = list(map(int, marks))
     if isinstance(call.reply, Iterable):
-        return Call(prompt, check_ids(call.reply, 2**31), call.time)
+        return Call(prompt, check_ids(call.reply, 2**31), call.time, marks)
     check_integer("A call's reply", call.reply, 0)
-    return Call(prompt, int(call.reply), call.time)
+    return Call(prompt, int(call.reply), call.time, marks)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from tokenbook.context.tool_calls import counter, turn_starts
 from tokenbook.context.truncation import cut_tail
-from tokenbook.core.errors import WindowError, check_integer
+from tokenbook.core.errors import FormatError, InputError, WindowError, check_integer
 from tokenbook.tokenization.base import Tokenizer
-from tokenbook.tokenization.chat import Message
-from tokenbook.tokenization.transcript import chat_ids
+from tokenbook.tokenization.chat import Message, Tools, plain_messages
 
 SUMMARY = "Summary of the earlier conversation: "
 
@@ -32,11 +32,14 @@ def compact(
     *,
     target: int | None = None,
     summarize: Callable[[list[Message]], str] | None = None,
+    tools: Tools = None,
 ) -> Compaction:
     """If a chat is over `limit` tokens, drop its oldest turns until it is within `target`.
 
     The opening system messages and the last turn always stay. Dropping changes the prefix and so
     loses the cache: a `target` well under the limit, which is its default, makes that rare.
+
+    Tool calls count, as do the descriptions in `tools`. A call and its result stay or go together.
 
     `summarize` is given the dropped messages, with any earlier summary. What it returns follows the
     system messages, cut to fit the limit. With it, `target` is half the limit by default.
@@ -45,15 +48,13 @@ def compact(
     if target is None:
         target = limit // 2 if summarize else limit
     check_integer("target", target, 0, limit)
-
-    def count(chat: Sequence[Message]) -> int:
-        return len(chat_ids(tokenizer, chat))
-
+    plain = plain_messages(messages)
+    count = counter(plain, tokenizer, tools)
     if (tokens := count(messages)) <= limit:
         return Compaction(list(messages), tokens, [])
-    system = list(takewhile(_is_instruction, messages))
+    system = list(messages[: len(list(takewhile(_is_instruction, plain)))])
     rest = list(messages[len(system) :])
-    starts = [i for i, message in enumerate(rest) if message["role"] == "user"] or [0]
+    starts = turn_starts(plain[len(system) :]) or [0]
     fits = bisect.bisect_left(starts, True, key=lambda i: count(system + rest[i:]) <= target)
     first = starts[min(fits, len(starts) - 1)]
     dropped, kept = rest[:first], rest[first:]
@@ -66,8 +67,12 @@ def compact(
         return Compaction(system + kept, tokens, dropped)
 
     whole = summary = summarize(dropped)
+    if not isinstance(whole, str):
+        raise InputError(f"summarize must return text, not {type(whole).__name__}.")
     while summary:
         chat = [*system, {"role": "system", "content": SUMMARY + summary}, *kept]
+        if not _is_shown(chat, len(system), count):  # the template takes only one system message
+            chat = [*system, _prefixed(kept[0], f"{SUMMARY}{summary}\n\n"), *kept[1:]]
         if (excess := count(chat) - limit) <= 0:
             return Compaction(chat, limit + excess, dropped, summary != whole)
         room = tokenizer.count(summary) - excess
@@ -76,4 +81,22 @@ def compact(
 
 
 def _is_instruction(message: Message) -> bool:
-    return message["role"] in ("system", "developer") and not message["content"].startswith(SUMMARY)
+    is_summary = str(message.get("content")).startswith(SUMMARY)
+    return message["role"] in ("system", "developer") and not is_summary
+
+
+def _is_shown(chat: list[Message], place: int, count: Callable[[list[Message]], int]) -> bool:
+    """Whether the chat template accepts the message at `place`, and writes out its text."""
+    try:
+        return count(chat) > count(
+            [*chat[:place], {**chat[place], "content": ""}, *chat[place + 1 :]]
+        )
+    except (InputError, FormatError):
+        return False
+
+
+def _prefixed(message: Message, text: str) -> Message:
+    (plain,) = plain_messages([message])
+    if isinstance(content := plain.get("content", ""), list):
+        return plain | {"content": [{"type": "text", "text": text}, *content]}
+    return plain | {"content": f"{text}{content}"}

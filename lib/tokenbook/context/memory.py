@@ -14,13 +14,23 @@ Record = Mapping[str, Any]
 # Signs of layers whose memory follows another rule. Counting them as attention would mislead.
 _OTHER_LAYERS = (
     "attn_layer_period",
+    "attn_type_list",
+    "block_configs",
     "block_types",
+    "cross_attention_layers",
     "full_attention_interval",
+    "full_attn_idxs",
+    "global_head_dim",
     "hybrid_override_pattern",
     "is_encoder_decoder",
     "layers_block_type",
+    "linear_attn_config",
+    "mamba_d_state",
     "num_kv_shared_layers",
 )
+# Where no list of layers says which slide, the architecture does: all, or all but each nth.
+_ALL_SLIDE = ("mistral", "mixtral", "phi3", "phimoe", "starcoder2")
+_FULL_EVERY = {"cohere2": 4, "gemma2": 2, "gemma3_text": 6, "gpt_oss": 2, "olmo3": 4}
 
 
 @dataclass(frozen=True)
@@ -85,13 +95,26 @@ def _from_json(record: Record, itemsize: int) -> KVMemory:
     else:
         heads = size("num_attention_heads", "n_head")
         one_head = record.get("multi_query") and not record.get("new_decoder_architecture")
-        grouped = ("num_key_value_heads", "num_kv_heads", "num_attention_heads", "n_head")
+        shared = ("num_key_value_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num")
+        groups = 1 if one_head else size(*shared) if any(map(record.get, shared)) else heads
+        widths = ("head_dim", "kv_channels")
         width = (
-            size("head_dim") if record.get("head_dim") else size("hidden_size", "n_embd") // heads
+            size(*widths)
+            if any(map(record.get, widths))
+            else size("hidden_size", "n_embd") // heads
         )
-        numbers = 2 * (1 if one_head else size(*grouped)) * width
+        numbers = groups * (width + (size("v_head_dim") if record.get("v_head_dim") else width))
 
-    # Without a list of layers, which of them slide depends on the architecture. Count none, so
-    # that the result is never too small.
-    sliding = kinds.count("sliding_attention")
+    sliding, family = kinds.count("sliding_attention"), record.get("model_type")
+    if not kinds and record.get("sliding_window") and record.get("use_sliding_window", True):
+        if family in _ALL_SLIDE:
+            sliding = layers
+        elif family in _FULL_EVERY:
+            sliding = layers - layers // (
+                record.get("sliding_window_pattern") or _FULL_EVERY[family]
+            )
+        elif record.get("max_window_layers") is not None:
+            sliding = max(layers - record["max_window_layers"], 0)
+        else:
+            raise FormatError("config.json has a sliding_window, but no layer_types to say where.")
     return KVMemory(layers, numbers * itemsize, sliding, size("sliding_window") if sliding else 0)

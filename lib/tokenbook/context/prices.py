@@ -9,6 +9,7 @@ from tokenbook.core.storage import FORMAT_KEY, StrPath, check_version
 from tokenbook.data.files import read_text
 
 EXAMPLES = Path(__file__).with_name("example_prices.toml")
+MAX_CHARACTERS, MAX_DOTS = 1_000_000, 100  # for a sheet, and for a line of it
 _SHARED = ("currency", "date", "example")
 
 
@@ -30,6 +31,8 @@ class Price:
     """The seconds for which an unused prefix is kept. None keeps it for ever."""
     caches_replies: bool = False
     """Whether a reply stays in the cache at no charge, as in Tokenbook's engine."""
+    caches_at_marks: bool = False
+    """Whether only the prefixes that a `Call` marks are cached. `block_size` then plays no part."""
     currency: str = "USD"
     date: str | None = None
     example: bool = False
@@ -44,24 +47,43 @@ class Price:
         check_integer("block_size", self.block_size, 1)
         if self.cache_write is not None and self.cache_read is None:
             raise InputError("cache_write needs a cache_read.")
-        for name, kind in ("caches_replies", bool), ("example", bool), ("currency", str):
+        flags = dict.fromkeys(["caches_replies", "caches_at_marks", "example"], bool)
+        for name, kind in (flags | {"currency": str}).items():
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"{name} must be {'text' if kind is str else 'true or false'}.")
+        if self.caches_at_marks and self.caches_replies:
+            raise InputError(
+                "A reply has no marks: set caches_at_marks or caches_replies, not both."
+            )
 
 
 def load_prices(path: StrPath | None = None) -> dict[str, Price]:
     """Each model's `Price` in a TOML file. With no file, two examples: "small" and "large"."""
     path = EXAMPLES if path is None else path
-    try:
-        sheet = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise FormatError(f"{path} is not valid TOML: {error}.") from None
+    sheet = _parse(read_text(path), path)
     check_version(sheet, Path(path))
     sheet.pop(FORMAT_KEY, None)
     shared = {name: sheet.pop(name) for name in _SHARED if name in sheet}
     if not sheet or not all(isinstance(table, dict) for table in sheet.values()):
         raise FormatError(f"{path} needs a [table] for each model, and its prices under that.")
     return {name: _price(shared | table, f"[{name}] in {path}") for name, table in sheet.items()}
+
+
+def _parse(text: str, path: StrPath) -> dict:
+    if len(text) > MAX_CHARACTERS:
+        raise FormatError(f"{path} has over {MAX_CHARACTERS:,} characters: too long for prices.")
+    too_deep = FormatError(
+        f"{path} is nested too deeply. A price sheet has a table for each model."
+    )
+    lines = (line for line in text.split("\n") if not line.lstrip().startswith("#"))
+    if any(line.count(".") > MAX_DOTS for line in lines):  # a.b.c... takes quadratic time
+        raise too_deep
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise FormatError(f"{path} is not valid TOML: {error}.") from None
 
 
 def _price(table: dict, where: str) -> Price:
@@ -71,9 +93,11 @@ def _price(table: dict, where: str) -> Price:
         raise FormatError(f"{where} sets {unknown[0]}, not one of {', '.join(known)}.{dotted}")
     if missing := [name for name in ("input", "output") if name not in table]:
         raise FormatError(f"{where} lacks the price of {missing[0]}.")
+    if nested := [name for name, value in table.items() if isinstance(value, dict | list)]:
+        raise FormatError(f"{where}: {nested[0]} must be one value, not a list or a table.")
     if "date" in table:
         table["date"] = str(table["date"])
     try:
         return Price(**table)
-    except InputError as error:
+    except (InputError, OverflowError) as error:
         raise FormatError(f"{where}: {error}") from None

@@ -1,0 +1,101 @@
+"""Tool calls in a chat: which result answers which call, and how many tokens they take."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tokenbook.core.errors import FormatError, InputError
+from tokenbook.tokenization.base import Tokenizer
+from tokenbook.tokenization.chat import Message, Tools, plain_messages, plain_tools
+from tokenbook.tokenization.transcript import chat_ids
+
+_CALLS, _RESULTS = ("tool_calls", "function_call"), ("tool", "function")
+_MEDIA = ("image", "audio", "video", "file", "document")
+
+
+def turn_starts(messages: Sequence[Message]) -> list[int]:
+    """The places of the user's messages, less any between a call and its result."""
+    starts: list[int] = []
+    made_at: dict[str | None, int] = {}  # by a call's id. None stands for the latest call
+    for i, message in enumerate(messages):
+        answered = [part.get("tool_use_id") for part in _parts(message, "tool_result")]
+        if message["role"] in _RESULTS:
+            answered.append(message.get("tool_call_id"))
+        elif message["role"] == "user" and not answered:
+            starts.append(i)
+        for call_id in answered:
+            while starts and starts[-1] > made_at.get(str(call_id), made_at.get(None, i)):
+                starts.pop()
+        calls = [*message.get("tool_calls", ()), *_parts(message, "tool_use")]
+        made_at |= {str(c["id"]): i for c in calls if isinstance(c, dict) and "id" in c}
+        if calls or message.get("function_call"):
+            made_at[None] = i
+    return starts
+
+
+def counter(
+    messages: Sequence[Message], tokenizer: Tokenizer, tools: Tools
+) -> Callable[[Sequence[Message]], int]:
+    """A function that gives the length, as a prompt, of any part of this history.
+
+    Many chat templates refuse calls and results, or leave them out in silence. They take room all
+    the same, so under such a template they are counted as JSON text.
+    """
+
+    def by_template(chat: Sequence[Message], tools: Tools = tools) -> int:
+        return len(chat_ids(tokenizer, chat, tools=tools))
+
+    def as_text(chat: Sequence[Message]) -> int:
+        listed = tokenizer.count(_text(plain_tools(tools))) if tools else 0
+        return by_template(_flatten(plain_messages(chat)), None) + listed
+
+    for part in (part for message in messages for part in _parts(message)):
+        if any(medium in str(part.get("type")) for medium in _MEDIA):
+            raise InputError(f"A part of type {part['type']!r} cannot be counted with a tokenizer.")
+    if not (tools or any(_without(m, key) != m for m in messages for key in (*_CALLS, "parts"))):
+        return by_template
+    try:
+        whole = by_template(messages)
+        trials = ([_without(m, key) for m in messages] for key in (*_CALLS, "parts", "result"))
+        shown = all(trial == messages or by_template(trial) < whole for trial in trials)
+        return (
+            by_template if shown and (not tools or by_template(messages, None) < whole) else as_text
+        )
+    except (InputError, FormatError):
+        return as_text
+
+
+def _parts(message: Message, kind: str | None = None) -> list[dict[str, Any]]:
+    """The parts of a content that is a list: all, or those of one type."""
+    content = message.get("content")
+    parts = (
+        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    )
+    return [part for part in parts if kind in (None, part.get("type"))]
+
+
+def _without(message: Message, key: str) -> Message:
+    """The message less its calls, its parts that are not text, or its result."""
+    if key == "parts" and len(texts := _parts(message, "text")) < len(_parts(message)):
+        return {**message, "content": texts}
+    if key == "result" and message["role"] in _RESULTS and message.get("content"):
+        return {**message, "content": ""}
+    if key in _CALLS and message.get(key):
+        return {"content": ""} | {name: value for name, value in message.items() if name != key}
+    return message
+
+
+def _flatten(messages: Sequence[Message]) -> list[Message]:
+    """A chat of text alone, in which results are the user's, and no side speaks twice running."""
+    flat: list[Message] = []
+    for message in messages:
+        role = "user" if message["role"] in _RESULTS else message["role"]
+        said = [_text(message[key]) for key in ("content", *_CALLS) if message.get(key)]
+        if flat and flat[-1]["role"] == role != "system":
+            said.insert(0, flat.pop()["content"])
+        flat.append({"role": role, "content": "\n".join(said)})
+    return flat
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
