@@ -26,3 +26,9 @@ def test_bad_input_is_refused():
         outcomes(["a"], ["a", "b"])
     with pytest.raises(InputError, match="max_error"):
         choose_threshold([0.5], [True], 10)
+
+
+def test_outcomes_take_groups_and_a_missing_answer_has_declined():
+    answers, truths = ["a", "a", "a", float("nan")] * 5, ["a"] * 20
+    apart, grouped = outcomes(answers, truths), outcomes(answers, truths, [0, 1, 2, 3] * 5)
+    assert apart.declined.value == 0.25 and grouped.right.low < apart.right.low

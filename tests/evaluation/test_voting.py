@@ -26,3 +26,10 @@ def test_abstentions_cannot_win_but_lower_the_share():
 def test_bad_answers_are_refused(answers, message):
     with pytest.raises(InputError, match=message):
         vote(answers)
+
+
+def test_missing_answers_from_a_table_cannot_win_and_counts_are_refused():
+    missing = float("nan")
+    assert vote([missing, missing, missing, "7"]) == ("7", 0.25)
+    with pytest.raises(InputError, match="not a dict"):
+        vote({"7": 1, "9": 5})

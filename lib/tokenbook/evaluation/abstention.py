@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from tokenbook.core.errors import InputError, check_number
 from tokenbook.evaluation.calibration import check_answers
 from tokenbook.evaluation.rates import Estimate, pass_rate
+from tokenbook.evaluation.voting import is_missing
 
 
 class Outcomes(NamedTuple):
@@ -20,13 +21,19 @@ class Outcomes(NamedTuple):
     declined: Estimate
 
 
-def outcomes(answers: Sequence[object], truths: Sequence[object]) -> Outcomes:
-    """How often the answer was the truth, something else, or None, which is to decline."""
+def outcomes(
+    answers: Sequence[object], truths: Sequence[object], groups: ArrayLike | None = None
+) -> Outcomes:
+    """How often the answer was the truth, something else, or None, which is to decline.
+
+    `groups` is as in `pass_rate`.
+    """
     if isinstance(answers, str) or isinstance(truths, str) or len(answers) != len(truths):
         raise InputError("Give two lists of the same length: an answer and a truth for each case.")
-    declined = np.array([answer is None for answer in answers], bool)
+    declined = np.array([is_missing(answer) for answer in answers], bool)
     right = np.array([a == truth for a, truth in zip(answers, truths, strict=True)], bool)
-    return Outcomes(*map(pass_rate, (right & ~declined, ~right & ~declined, declined)))
+    kinds = right & ~declined, ~right & ~declined, declined
+    return Outcomes(*(pass_rate(kind, groups) for kind in kinds))
 
 
 def choose_threshold(confidence: ArrayLike, right: ArrayLike, max_error: float) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tokenbook.core.errors import InputError, check_integer
-from tokenbook.evaluation.rates import Estimate, check_outcomes, pass_rate
+from tokenbook.evaluation.rates import Estimate, check_outcomes, check_shapes, pass_rate
 
 
 class Bin(NamedTuple):
@@ -39,4 +39,5 @@ def check_answers(confidence: ArrayLike, right: ArrayLike) -> tuple[np.ndarray, 
         raise InputError("Each confidence must be a probability from 0 to 1, not a logarithm or %.")
     if len(given) != len(outcomes):
         raise InputError(f"There are {len(given)} confidences and {len(outcomes)} outcomes.")
+    check_shapes(confidence, right)
     return given.astype(float), outcomes

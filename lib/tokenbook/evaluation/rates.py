@@ -1,4 +1,4 @@
-"""Pass rates and their differences, each with the interval that says how far to trust it."""
+"""Pass rates and gains, with confidence intervals."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tokenbook.core.errors import InputError, check_number
+
+_SHIFTS = np.geomspace(1e-12, 1e4, 600)[:, None]
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,11 @@ class Estimate:
     cases: int
 
     def __str__(self) -> str:
-        value, low, high = (round(100 * share) for share in (self.value, self.low, self.high))
+        """In percent, with the fewest digits that tell the three apart, and from 0 and 100."""
+        percents = [round(100 * share, 8) for share in (self.value, self.low, self.high)]
+        apart = {-100, 0, 100, *percents}
+        digits = next(d for d in range(9) if len({round(x, d) for x in apart}) == len(apart))
+        value, low, high = (f"{x:z.{digits}f}" for x in percents)
         return f"{value}% ({low} to {high})"
 
 
@@ -29,28 +35,36 @@ def pass_rate(passed: ArrayLike, groups: ArrayLike | None = None, level: float =
 
     Questions about one document tend to pass or fail together, and so tell less than as many
     separate ones. Give each case its document's label in `groups`, and the interval widens to suit.
+    One more pass never lowers either end.
     """
     outcomes, z = check_outcomes(passed), _z(level)
-    p, n = float(outcomes.mean()), _effective_cases(outcomes, groups)
+    p, n = float(outcomes.mean()), len(outcomes)
     centre, half = p * n + z**2 / 2, z * math.sqrt(n * p * (1 - p) + z**2 / 4)
     low, high = (centre - half) / (n + z**2), (centre + half) / (n + z**2)
-    return Estimate(p, min(max(low, 0.0), p), max(min(high, 1.0), p), len(outcomes))
+    if groups is not None and (index := _group_index(groups, passed)).max() + 1 < n:
+        low = min(low, _lowest_mean(outcomes, index, z))
+        high = max(high, 1 - _lowest_mean(~outcomes, index, z))
+    return Estimate(p, min(max(low, 0.0), p), max(min(high, 1.0), p), n)
 
 
-def paired_gain(after: ArrayLike, before: ArrayLike, level: float = 0.95) -> Estimate:
+def paired_gain(
+    after: ArrayLike, before: ArrayLike, level: float = 0.95, *, groups: ArrayLike | None = None
+) -> Estimate:
     """How much the pass rate rose, where both runs tried the same cases in the same order.
 
     Only the cases that changed carry news, so this interval is tighter than two separate ones
-    suggest. It adds half a case to each of the four outcomes, which keeps it sound for few changes.
+    suggest. It still allows for changes too rare to have been seen. `groups` is as in `pass_rate`.
     """
-    new, old = check_outcomes(after), check_outcomes(before)
+    new, old, z = check_outcomes(after), check_outcomes(before), _z(level)
     if len(new) != len(old):
         raise InputError(f"The runs must try the same cases, but have {len(new)} and {len(old)}.")
-    won, lost, n = int((new & ~old).sum()) + 0.5, int((old & ~new).sum()) + 0.5, len(new) + 2
-    centre, half = (won - lost) / n, _z(level) * math.sqrt(won + lost - (won - lost) ** 2 / n) / n
-    gain = (won - lost) / len(new)
-    low, high = max(centre - half, -1.0), min(centre + half, 1.0)
-    return Estimate(gain, min(low, gain), max(high, gain), len(new))
+    check_shapes(after, before)
+    change = new.astype(float) - old
+    score = (change + 1) / 2  # a loss is 0, no change is a half, and a win is 1
+    indexes = [np.arange(len(new))] + ([] if groups is None else [_group_index(groups, after)])
+    low = min(2 * _lowest_mean(score, index, z) - 1 for index in indexes)
+    high = max(1 - 2 * _lowest_mean(1 - score, index, z) for index in indexes)
+    return Estimate(float(change.mean()), low, high, len(new))
 
 
 def check_outcomes(passed: ArrayLike) -> np.ndarray:
@@ -67,20 +81,41 @@ def check_outcomes(passed: ArrayLike) -> np.ndarray:
     return outcomes.astype(bool).ravel()
 
 
-def _effective_cases(outcomes: np.ndarray, groups: ArrayLike | None) -> float:
-    """How many independent cases would give as noisy a rate: from one a group, up to all."""
-    if groups is None:
-        return len(outcomes)
-    labels = np.asarray(groups).ravel()
-    if len(labels) != len(outcomes):
-        raise InputError(f"There are {len(outcomes)} cases and {len(labels)} group labels.")
-    p, n = outcomes.mean(), len(outcomes)
-    surplus = np.bincount(np.unique(labels, return_inverse=True)[1], outcomes - p)
-    G = len(surplus)
-    if G == 1 or p in (0, 1):  # nothing shows how alike a group's cases are, so assume the worst
-        return G
-    variance = G / (G - 1) * (surplus**2).sum() / n**2
-    return float(np.clip(p * (1 - p) / max(variance, 1e-30), G, n))
+def check_shapes(first: ArrayLike, second: ArrayLike) -> None:
+    """Refuse two tables of different shapes, whose cases would be paired wrongly once flat."""
+    a, b = np.squeeze(first).shape, np.squeeze(second).shape
+    if a != b and min(len(a), len(b)) > 1:
+        raise InputError(f"The cases must be laid out alike, but the shapes are {a} and {b}.")
+
+
+def _group_index(groups: ArrayLike, cases: ArrayLike) -> np.ndarray:
+    """The number of each case's group, from 0."""
+    labels = np.asarray(groups, object).ravel()
+    if len(labels) != np.size(cases):
+        raise InputError(f"There are {np.size(cases)} cases and {len(labels)} group labels.")
+    check_shapes(groups, cases)
+    if any(label is None or label != label for label in labels):  # NaN differs from itself
+        raise InputError("A case has None or NaN for its group. Give each case a label.")
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+
+
+def _lowest_mean(scores: np.ndarray, index: np.ndarray, z: float) -> float:
+    """The low end of an interval for the mean of scores from 0 to 1, in independent groups.
+
+    This is empirical likelihood. Consider every population of groups that could have given our
+    sample, those too that hold groups worse than any we saw, and take the lowest of their means.
+    "Could have" is by Pearson's chi-squared test, as in Wilson's interval, or by the likelihood
+    ratio test: each alone is too bold in one tail. By duality, either lowest mean is a maximum
+    over one number, the shift. Each expression rises with every score, and so the result does.
+    """
+    sizes = np.bincount(index)
+    slack = z**2 * np.sum((sizes / len(scores)) ** 2)  # z² over the effective number of groups
+    means, kind = np.unique(np.bincount(index, scores) / sizes, return_inverse=True)
+    weights, shifted = np.bincount(kind, sizes)[:, None] / len(scores), means + _SHIFTS
+    by_pearson = (np.sqrt(shifted) @ weights) ** 2 / (1 + slack) - _SHIFTS
+    by_likelihood = np.exp(np.log(shifted) @ weights - slack / 2) - _SHIFTS
+    return max(float(min(by_pearson.max(), by_likelihood.max())), 0.0)
 
 
 def _z(level: float) -> float:

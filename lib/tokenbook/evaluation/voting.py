@@ -1,7 +1,8 @@
 """Ask several times, and keep the commonest answer."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
 from typing import Generic, NamedTuple, TypeVar
 
 from tokenbook.core.errors import InputError
@@ -16,14 +17,21 @@ class Vote(NamedTuple, Generic[Answer]):
     share: float
 
 
+def is_missing(answer: object) -> bool:
+    """Whether no answer was given. A table that was read from a file has NaN for None."""
+    return answer is None or (isinstance(answer, Real) and answer != answer)
+
+
 def vote(answers: Iterable[Answer | None]) -> Vote[Answer]:
     """The commonest answer. A tie goes to the answer that came first.
 
-    None is an abstention: it cannot win, but it is a try, so it lowers the winner's share.
+    None or NaN is an abstention: it cannot win, but it is a try, and lowers the winner's share.
     """
     if isinstance(answers, str | bytes):
         raise InputError("Give a list of answers to vote on, not one text.")
-    tries = list(answers)
+    if isinstance(answers, Mapping):
+        raise InputError("Give a list with every try's answer, not a dict or counts.")
+    tries = [None if is_missing(answer) else answer for answer in answers]
     if not tries:
         raise InputError("There are no answers to vote on.")
     try:
