@@ -12,7 +12,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from tokenbook.core.errors import InputError
-from tokenbook.evaluation.values import blank, find_values, plain
+from tokenbook.evaluation.dates import find_dates
+from tokenbook.evaluation.quantities import find_quantities
+from tokenbook.evaluation.values import COMMON_WORDS, Value, blank, lacking, plain
 
 _HAN = r"\u3400-\u9fff"
 _LETTER = rf"[^\W\d_{_HAN}]"
@@ -22,20 +24,14 @@ _CHINESE_NAME = re.compile(
     rf"|(?:(?![在于是的了为和与及或由向给到从该本此这那个家城都贵我])[{_HAN}]){{1,2}}"
     r"(?:(?<![超上])市(?![场民值价])|(?<!节)省|县|镇|公司|银行|大学|先生|女士)"
 )
-_OPENERS = """
-a about according after all also although an and answer any as at based because before both but by
-can could dear did do does each either every first for from he hello her here his how however i if
-in is it its let many maybe more most mr mrs ms my neither next no none not note nothing now of ok
-on once one only or otherwise our per perhaps please see she since so some sorry such sure thank
-thanks that the their then there therefore these they this those thus to under unfortunately unless
-until upon was we well what when where which while who why with within without yes you your
-"""
 
 
 def unsupported(answer: str, evidence: str, *, names: Collection[str] = ()) -> list[str]:
     """The amounts, dates, numbers and names in `answer` that `evidence` lacks, each once, in order.
 
-    Only whole values count: $11,250 does not support $1,250. Spelling does not: 1,250 equals 1250.
+    Only whole values count: $11,250 does not support $1,250. Spelling does not: 1,250 equals 1250,
+    and 三个月 equals 3 months. A quantity that cannot be read, such as "hundreds", is reported
+    unless the evidence has the same words.
     `names` lists more names to look for, which their look would not give away.
     """
     if not (isinstance(answer, str) and isinstance(evidence, str)):
@@ -43,9 +39,8 @@ def unsupported(answer: str, evidence: str, *, names: Collection[str] = ()) -> l
     if isinstance(names, str) or not all(isinstance(name, str) and name for name in names):
         raise InputError("names must be a list of texts, none of them empty.")
     claim, source = plain(answer), plain(evidence)
-    known = {m for value in find_values(source) for m in (value.meaning, *value.implies)}
-    values = find_values(claim)
-    missing = [(value.start, value.end) for value in values if value.meaning not in known]
+    values = _values(claim)
+    missing = [(value.start, value.end) for value in lacking(values, _values(source))]
     source = " ".join(source.casefold().split())
     listed = [found.span() for name in names for found in _whole(plain(name)).finditer(claim)]
     for start, end in [*_names(blank(claim, values)), *listed]:
@@ -59,12 +54,16 @@ def is_supported(answer: str, evidence: str, *, names: Collection[str] = ()) -> 
     return not unsupported(answer, evidence, names=names)
 
 
+def _values(text: str) -> list[Value]:
+    dates = find_dates(text)
+    return dates + find_quantities(blank(text, dates))
+
+
 def _names(text: str) -> Iterator[tuple[int, int]]:
     """The places of names: runs of capitalised words, less the common words that open sentences."""
     runs: list[tuple[int, int]] = []
-    openers = set(_OPENERS.split())
     for word in _WORD.finditer(text):
-        if word[0][0].isupper() and word[0].casefold() not in openers:
+        if word[0][0].isupper() and word[0].casefold() not in COMMON_WORDS:
             joined = runs and runs[-1][1] == word.start() - 1 and text[runs[-1][1]] == " "
             runs.append((runs.pop()[0] if joined else word.start(), word.end()))
     yield from runs
