@@ -5,12 +5,13 @@ import json
 import pytest
 
 from support import later_sets_exhaustive, run_python
+from tokenbook.core import InputError
 from tokenbook.course import content
 from tokenbook.course.grading import Grade, grade_notebook, progress, write_csv
 from tokenbook.course.grading.grader import max_points
 from tokenbook.course.grading.progress import find_notebooks, grade_progress
 from tokenbook.course.grading.runner import Verdict
-from tokenbook.course.handouts import handout_bytes
+from tokenbook.course.handouts import handout_bytes, write_handout
 from tokenbook.course.workspace import init_workspace
 
 FIRST = "01_next_token"
@@ -182,3 +183,11 @@ def test_progress_finds_the_workspace_and_its_copies(here, in_a_clone, tmp_path,
     assert [grade.chapter for grade in grades] == list(content.solutions())
     assert mine.samefile(grades[0].path) and grades[0].points == 14
     assert mine.with_name("02_bpe.ipynb").samefile(grades[1].path)
+
+
+def test_progress_does_not_mix_two_peoples_workspaces(tmp_path, monkeypatch):
+    for name in "s1", "s2":
+        write_handout(FIRST, tmp_path / name / "exercises")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="several workspaces here: s1, s2"):
+        next(grade_progress())

@@ -61,7 +61,8 @@ def _names(code: CodeType) -> Iterator[tuple[str, list[str]]]:
         if operation in ("LOAD_ATTR", "LOAD_METHOD") and chained:
             found[-1][1].append(name)
         elif operation == "IMPORT_FROM":
-            found.append(("IMPORT_NAME", [module, name]))
+            renamed = module.endswith(f".{name}")  # import a.b as c
+            found.append(("IMPORT_NAME", [module] if renamed else [module, name]))
         elif instruction.opcode in dis.hasname:
             found.append((operation, [name]))
             module = name if operation == "IMPORT_NAME" else module

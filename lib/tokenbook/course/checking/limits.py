@@ -1,6 +1,7 @@
 """Keep an answer under check from running or printing without end. No signal or thread is used."""
 
 import dis
+import functools
 import os
 import sys
 import traceback
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from time import monotonic
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 MAX_SECONDS = 10.0
@@ -38,7 +39,7 @@ def time_limit() -> Iterator[None]:
         yield
         return
     longest_line = 0.02 if "jax" in sys.modules else 1.0
-    spent, last = 0.0, monotonic()
+    spent, last, handling = 0.0, monotonic(), sys.exception()
 
     def on_line(frame: FrameType, event: str, _: Any) -> Any:
         nonlocal spent, last
@@ -46,20 +47,36 @@ def time_limit() -> Iterator[None]:
         spent += now - last if now - last < longest_line else longest_line
         last = now
         # Raising ends the tracing, so first wait for a line where no bare `except` can catch it.
-        overdue = spent > MAX_SECONDS and event == "line"
-        if overdue and (spent > 1.1 * MAX_SECONDS or not _inside_try(frame)):
-            raise OutOfTime
+        if spent > MAX_SECONDS and event in ("line", "opcode"):
+            clear = sys.exception() is handling and not _inside_try(frame)
+            if clear or spent > 1.1 * MAX_SECONDS:
+                raise OutOfTime
         return on_line
 
-    sys.settrace(lambda frame, *_: on_line if is_learners(frame) else None)
+    def on_call(frame: FrameType, *_: Any) -> Any:
+        if not is_learners(frame):
+            return None
+        frame.f_trace_opcodes = _jumps_on_the_spot(frame.f_code)
+        return on_line
+
+    sys.settrace(on_call)
     try:
         yield
     finally:
         sys.settrace(None)
 
 
+@functools.lru_cache
+def _jumps_on_the_spot(code: CodeType) -> bool:
+    """`while True: pass` is one instruction, for which Python 3.11 reports no new line."""
+    jumps = (i for i in dis.get_instructions(code) if i.opname == "JUMP_BACKWARD")
+    return any(jump.argval == jump.offset for jump in jumps)
+
+
 def _inside_try(innermost: FrameType) -> bool:
     for frame, _ in traceback.walk_stack(innermost):
+        if frame.f_globals.get("__package__") == __package__:  # what lies beyond called the check
+            break
         if is_learners(frame):
             handlers = getattr(dis.Bytecode(frame.f_code), "exception_entries", ())
             if any(handler.start <= frame.f_lasti < handler.end for handler in handlers):

@@ -59,7 +59,7 @@ class Code:
     @property
     def checks(self) -> list[str]:
         """The checks that it calls by name."""
-        return [name for s in self.statements for name in CHECK_CALL.findall(s.source)]
+        return CHECK_CALL.findall(re.sub(r"#.*", "", self.source))
 
 
 def code_cells(notebook: Notebook) -> list[Code]:

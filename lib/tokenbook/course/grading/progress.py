@@ -40,12 +40,7 @@ def grade_notebooks(paths: Sequence[Path], timeout: float = DEFAULT_TIMEOUT) -> 
 
 def grade_progress(timeout: float = DEFAULT_TIMEOUT) -> Iterator[Grade]:
     """Every set of the course, from the exercises in or near the current folder."""
-    # A workspace comes before ./exercises, which in a clone holds the blank originals.
-    near = [*sorted(Path().glob("[!._]*/exercises")), Path("exercises"), Path()]
-    above = [Path("..", "exercises")]
-    folders = [*filter(_holds_exercises, near)] or [*filter(_holds_exercises, above)]
-    if not folders:
-        raise InputError("There are no exercises here. Give a path, or run: tokenbook init work")
+    folders = _nearby_folders()
     paths = [path for folder in folders for path in _notebooks_in(folder)]
     groups = _by_set(list({path.resolve(): path for path in paths}.values()))
     for name in content.solutions():
@@ -55,6 +50,18 @@ def grade_progress(timeout: float = DEFAULT_TIMEOUT) -> Iterator[Grade]:
             yield Grade(str(folders[0] / f"{name}.ipynb"), name, no_points(name, NOT_ATTEMPTED))
     for copies in groups.values():
         yield from _grade_copies(copies, timeout)
+
+
+def _nearby_folders() -> list[Path]:
+    below = [*filter(_holds_exercises, sorted(Path().glob("[!._]*/exercises")))]
+    here = [*filter(_holds_exercises, [Path("exercises"), Path()])]
+    if len(below) > 1 and not here:  # they may be other people's
+        names = ", ".join(str(folder.parent) for folder in below[:5])
+        raise InputError(f"There are several workspaces here: {names}. Give the path of yours.")
+    # A workspace comes before ./exercises, which in a clone holds the blank originals.
+    if folders := below + here or [*filter(_holds_exercises, [Path("..", "exercises")])]:
+        return folders
+    raise InputError("There are no exercises here. Give a path, or run: tokenbook init work")
 
 
 def _notebooks_in(folder: Path) -> list[Path]:
