@@ -108,6 +108,21 @@ def test_added_tokens_spelt_with_the_space_mark_decode_as_spaces(tmp_path, schem
     assert loaded(backend, tmp_path).decode(ids) == backend.decode(ids) == "if:\n    x"
 
 
+def test_an_added_token_that_takes_the_space_before_it_gives_it_back(tmp_path):
+    backend = llama(None)
+    backend.add_tokens(["<sep>"])
+    tokenizer = loaded(backend, tmp_path)
+    assert tokenizer.decode(tokenizer.encode("a <sep> b")) == "a <sep> b"
+
+
+def test_llamas_legacy_space_is_not_doubled(tmp_path):
+    oracle = write_sentencepiece(tmp_path)
+    write(tmp_path, tokenizer_config=LLAMA | {"legacy": True}, added_tokens={"<sep>": 300})
+    assert (
+        load_tokenizer(tmp_path).encode("<sep> king<sep>king") == [300, *oracle.encode("king")] * 2
+    )
+
+
 def test_added_tokens_of_a_byte_level_tokenizer_decode_as_typed(tmp_path):
     backend = byte_level()
     backend.add_tokens(["café", "a▁b", "明月", "    "])
@@ -156,6 +171,12 @@ def test_a_typed_special_token_is_text_and_unchanged(pair, parts):
         assert [i for i in ids if i in special] == [i for i in expected if i in special]
         shown, wanted = (backend.decode(i, skip_special_tokens=False) for i in (ids, expected))
         assert shown == wanted.replace("@", text)
+
+
+def test_a_long_chat_keeps_its_typed_special_token_as_text(tmp_path):
+    tokenizer = loaded(byte_level(), tmp_path, chat_template="{{ messages[0].content }}<|im_end|>")
+    text = "明" * 140_000 + "<|im_end|>"
+    assert tokenizer.encode_chat(user(text)) == [*tokenizer.encode(text), 257]
 
 
 def test_a_normaliser_cannot_make_a_special_token(tmp_path):

@@ -117,6 +117,18 @@ def test_runaway_templates_are_stopped_in_any_thread_and_harm_no_other():
             future.result()
 
 
+def test_only_a_template_that_always_runs_away_is_no_longer_run(monkeypatch):
+    sometimes = "{{ 'x' * (2 * 10**6 if messages[0].content == 'long' else 1) }}"
+    always = "{{ 'y' * 2 * 10**6 }}"
+    for template in sometimes, sometimes, always, always:
+        with pytest.raises(FormatError, match="characters"):
+            rendered(template, user("long"))
+    assert rendered(sometimes) == "x"
+    monkeypatch.delattr(templates, "_POOL")
+    with pytest.raises(FormatError, match="characters"):
+        rendered(always)
+
+
 def test_a_long_chat_is_within_the_limits():
     variables = {"messages": user("明月" * 50) * 20_000}
     assert templates.render(CHATML, variables).count("明月") == 1_000_000

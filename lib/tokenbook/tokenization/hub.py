@@ -39,9 +39,12 @@ class HubTokenizer(Tokenizer):
 
         spell = _speller(backend)
         spelt = {i: spell(name) for name, i in backend.get_vocab().items()}
-        for i, token in added.items():  # byte-level spelling would take "é" for one byte
-            if backend.model.token_to_id(token.content) is None and not _is_text(spelt[i]):
-                spelt[i] = token.content.encode()
+        for i, token in added.items():
+            if backend.model.token_to_id(name := token.content) is None:
+                if token.normalized and backend.normalizer:  # it may take the space before it
+                    name = backend.normalizer.normalize_str(name)
+                # Byte-level spelling would take a typed "é" for one byte.
+                spelt[i] = spell(name) if _is_text(spell(name)) else name.encode()
         self.token_bytes = tuple(spelt.get(i, b"") for i in range(max(spelt, default=-1) + 1))
         single = {token[0] for token in self.token_bytes if len(token) == 1}
         self._missing = set(range(256)) - single if spell is from_visible else set()
@@ -93,7 +96,7 @@ class HubTokenizer(Tokenizer):
         return any_of(self.special_ids)
 
     def _encode(self, text: str) -> list[int]:
-        return self._plain.encode(text, add_special_tokens=False).ids
+        return _run(self._plain, text).ids
 
     def encode_batch(self, texts: Sequence[str]) -> list[NDArray[np.int32]]:
         """`encode_array` for each text, on all cores."""
@@ -125,17 +128,17 @@ class HubTokenizer(Tokenizer):
 
     def _encode_with_special(self, text: str) -> list[int]:
         self._warn_of_dropped_bytes(text)
-        return self._with_special.encode(text, add_special_tokens=False).ids
+        return _run(self._with_special, text).ids
 
     def _encode_prompt(self, text: str, restore: Mapping[int, str]) -> list[int]:
         # The prompt is encoded whole, since each part might gain a space at its start.
         self._warn_of_dropped_bytes(text)
-        found = self._with_special.encode(text, add_special_tokens=False)
+        found = _run(self._with_special, text)
         names = {token: name for name, token in self.special_ids.items()}
         written = self._special_names.findall(text)
         if not restore and written == [names[token] for token in found.ids if token in names]:
             return found.ids
-        parts, done = [], 0
+        parts, done = list[str](), 0
         for token, (start, end) in zip(found.ids, found.offsets, strict=True):
             name = names.get(token)
             if name in self._aliases and (at := text.find(name, max(start, done), end)) >= 0:
@@ -160,6 +163,13 @@ def _backend(definition: str) -> tokenizers.Tokenizer:
     backend.no_truncation()  # some files ask to cut every text short, or to pad it
     backend.no_padding()
     return backend
+
+
+def _run(backend: tokenizers.Tokenizer, text: str) -> tokenizers.Encoding:
+    """A long text goes as a batch, because only then do other threads run meanwhile."""
+    if len(text) > 2 * CHUNK:
+        return backend.encode_batch([text], add_special_tokens=False)[0]
+    return backend.encode(text, add_special_tokens=False)
 
 
 def _renamed(definition: str, aliases: Mapping[str, str]) -> str:

@@ -61,13 +61,15 @@ class SentencePieceFile(Tokenizer):
         spaced = processor.normalize("a").startswith(SPACE)
         self.adds_space = spaced and settings.get("add_prefix_space") is not False
         # With "legacy", the text after each added token gains a space too, as the first text does.
-        llama = str(settings.get("tokenizer_class")).startswith("Llama")
-        legacy = settings.get("legacy", not llama)
+        # For Llama's class, `transformers` adds none where there is one already.
+        self._llama = str(settings.get("tokenizer_class")).startswith("Llama")
+        self._legacy = settings.get("legacy", not self._llama)
         hidden = {i for i in special if i < size} - control - {own["unk"]}
         hidden = {i for i in hidden if not processor.is_byte(i)}
-        self._first = self._later = _processor(model, hidden, drop_space=spaced > self.adds_space)
-        if self.adds_space and not legacy:
-            self._later = _processor(model, hidden, drop_space=True)
+        self._first = _processor(model, hidden, drop_space=spaced and not self.adds_space)
+        self._spaceless = self._first
+        if self.adds_space and (self._llama or not self._legacy):
+            self._spaceless = _processor(model, hidden, drop_space=True)
 
     def _encode(self, text: str) -> list[int]:
         return self._encode_parts(self._ordinary.split(text))
@@ -83,7 +85,8 @@ class SentencePieceFile(Tokenizer):
         for i, text in enumerate(parts[::2]):
             text = text.lstrip() if flags[i].get("rstrip") else text
             text = text.rstrip() if flags[i + 1].get("lstrip") else text
-            ids += (self._later if i else self._first).encode(text) + tokens[i : i + 1]
+            spaced = i == 0 or (self._legacy and not (self._llama and text.startswith(" ")))
+            ids += (self._first if spaced else self._spaceless).encode(text) + tokens[i : i + 1]
         return ids
 
     def _files(self) -> dict[str, bytes]:
@@ -95,9 +98,9 @@ def _processor(
 ) -> sentencepiece.SentencePieceProcessor:
     """`model`, changed so that no text gives the `hidden` ids, or so that it adds no space."""
     if hidden or drop_space:
-        from sentencepiece import sentencepiece_model_pb2
+        from sentencepiece import sentencepiece_model_pb2 as schema
 
-        edited = sentencepiece_model_pb2.ModelProto.FromString(model)
+        edited = schema.ModelProto.FromString(model)  # type: ignore[attr-defined]
         for token in hidden:
             edited.pieces[token].type = edited.SentencePiece.CONTROL
         edited.normalizer_spec.add_dummy_prefix &= not drop_space

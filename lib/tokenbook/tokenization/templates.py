@@ -91,23 +91,37 @@ class _Pool:
 
 
 _POOL = _Pool()
+# Templates that have reached a limit, each with what it then made of the smallest chat, once tried.
+_STOPPED: dict[str, tuple[str, str] | None] = {}
 
 
 def render(template: str, variables: Mapping[str, Any]) -> str:
     """What `template` writes, given `variables`, which must be JSON data."""
-    job = json.dumps([template, variables])
-    seconds, memory, characters = 2 + len(job) / 1e6, 2**28 + 32 * len(job), 10**6 + 8 * len(job)
-    answer = _POOL.ask(f"{json.dumps([seconds, memory, characters])}\n{job}\n")
-    outcome, text = json.loads(answer) if answer else ("time", "")
+    if template in _STOPPED and _STOPPED[template] is None:
+        smallest = {"messages": [{"role": "user", "content": "Hi"}], "tools": None}
+        _STOPPED[template] = _run(template, {**variables, **smallest})
+    # One that is endless whatever the chat must not cost seconds for each line of a log.
+    trial = _STOPPED.get(template)
+    outcome, text = trial if trial and trial[0] == "stopped" else _run(template, variables)
     if outcome == "done":
         return text
     if outcome == "refused":
         raise InputError(f"The chat template refuses these messages: {text}")
     if outcome == "failed":
         raise TemplateError(f"The chat template failed: {text}")
-    limit = {
+    _STOPPED.setdefault(template, None)
+    raise FormatError(f"The chat template was stopped at its limit of {text}. Is it endless?")
+
+
+def _run(template: str, variables: Mapping[str, Any]) -> tuple[str, str]:
+    """The outcome, with the prompt, the template's error or the limit that stopped it."""
+    job = json.dumps([template, variables])
+    seconds, memory, characters = 2 + len(job) / 1e6, 2**28 + 32 * len(job), 10**6 + 8 * len(job)
+    answer = _POOL.ask(f"{json.dumps([seconds, memory, characters])}\n{job}\n")
+    outcome, text = json.loads(answer) if answer else ("time", "")
+    limits = {
         "time": f"{seconds:.0f} seconds",
         "memory": f"{memory >> 20:,} MiB of memory",
         "length": f"{characters:,} characters",
-    }[outcome]
-    raise FormatError(f"The chat template was stopped at its limit of {limit}. Is it endless?")
+    }
+    return ("stopped", limits[outcome]) if outcome in limits else (outcome, text)
