@@ -83,7 +83,10 @@ def load_model(folder: Path, dtype: DTypeLike, quantize: str | None = None) -> S
         pieces = []
         for part in stored_as(name, slot.shape, config):
             shape = (*slot.shape[:-1], part.columns)
-            piece = stored.read(part.name, shape[::-1] if part.transposed else shape)
+            # Of two tied tensors, safetensors keeps either one.
+            as_head = name == "embedding" and config.tied_head and not stored.find(part.name)
+            key = HEAD if as_head and stored.find(HEAD) else part.name
+            piece = stored.read(key, shape[::-1] if part.transposed else shape)
             pieces.append(piece.T if part.transposed else piece)
         weight = np.concatenate(pieces, axis=-1)
         if name == "embedding" and config.tied_head and HEAD in stored.unread:
@@ -130,9 +133,12 @@ class _StoredTensors:
                     f"{path} is cut off or damaged ({error}). Copy or download it again."
                 ) from None
 
+    def find(self, name: str) -> str | None:
+        """The key of a tensor that is still unread. GPT-2's files drop the name's first part."""
+        return next((key for key in (name, name.partition(".")[2]) if key in self.unread), None)
+
     def read(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        key = name if name in self.unread else name.partition(".")[2]  # GPT-2 drops the prefix
-        if key not in self.unread:
+        if not (key := self.find(name)):
             raise FormatError(f"{self.folder} lacks the tensor {name}.")
         with safe_open(self.unread.pop(key), "numpy") as file:
             kind = file.get_slice(key).get_dtype()
