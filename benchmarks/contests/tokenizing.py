@@ -12,7 +12,7 @@ from harness import THREADS, peer, summarise, take_turns
 
 import tokenbook
 from tokenbook.tokenization import BytePairTokenizer
-from tokenbook.tokenization.base import JSON_FILE
+from tokenbook.tokenization.settings import JSON_FILE
 
 VOCAB_SIZE = 8192
 
