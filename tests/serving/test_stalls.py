@@ -107,3 +107,12 @@ def test_a_client_that_stops_reading_is_cut_off_but_one_that_waits_is_not(
         until(lambda: len(connections) == 1)
     gate.set()
     assert patient.getresponse().status == 200
+
+
+def test_an_endless_template_is_an_error_and_the_server_goes_on(server, monkeypatch):
+    loops = "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}"
+    monkeypatch.setattr(server.engine.lm.tokenizer, "chat_template", loops)
+    endless = send(server, CHAT, SHORT_CHAT)
+    assert ask(server, COMPLETIONS, {"prompt": "a", "max_tokens": 1})[0] == 200
+    reply = endless.getresponse()
+    assert reply.status == 500 and b"limit" in reply.read()
