@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from support import GPT, LLAMA
+from tokenbook.core import InputError
 from tokenbook.core.storage import RUN_FILE
 from tokenbook.model.inspection import attention_maps
 from tokenbook.training import TrainConfig, Trainer
@@ -39,6 +40,19 @@ def test_head_h_begins_by_looking_h_plus_one_places_back():
 def test_next_to_no_text_gives_finite_weights(config, tokens):
     model = with_head_start(untrained_model(config, 0), np.array(tokens), 0)
     assert all(np.isfinite(w).all() for w in model.weights.values())
+
+
+def test_a_unigram_head_begins_with_the_counts_and_knows_no_pair():
+    tokens = np.random.default_rng(0).zipf(1.5, 5000) % 200
+    start = untrained_model(SIZES["tiny"].model_config(257), 0)
+    model = with_head_start(start, tokens, 0, unigram_head=True)
+    logits = np.asarray(model.merge()(tokens[None, :64]))[0]
+    log_counts = np.log(np.bincount(tokens, minlength=257) + 1)
+    assert abs(logits - (log_counts - log_counts.mean())).mean() < 0.15 < log_counts.std() / 4
+    with pytest.raises(InputError, match="untied head"):
+        with_head_start(untrained_model(LLAMA, 0), tokens, 0, unigram_head=True)
+    with pytest.raises(InputError, match="head_start=True"):
+        TrainConfig(steps=1, unigram_head=True)
 
 
 def test_the_trainer_starts_from_it_only_when_asked():

@@ -130,6 +130,15 @@ def test_a_full_disk_is_named_and_the_run_goes_on_later(finished_run, text_file,
     assert weights(train(request, tmp_path, resume=True).folder) == weights(finished_run.folder)
 
 
+def test_a_checkpoint_that_would_not_fit_is_not_begun(finished_run, tmp_path, monkeypatch):
+    folder, disk = unfinished_copy(finished_run, tmp_path), shutil.disk_usage(tmp_path)
+    shutil.rmtree(folder / "checkpoints/10")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk._replace(free=1000))
+    with pytest.raises(TokenbookError, match=r"checkpoints.10 could not be written: No space"):
+        train(out=folder, resume=True)
+    assert saved_steps(folder / "checkpoints") == [9]
+
+
 @pytest.mark.slow
 def test_a_write_that_fails_inside_orbax_gives_one_message(finished_run, text_file, tmp_path):
     """A limit on the size of files makes the system refuse, as a full disk does."""

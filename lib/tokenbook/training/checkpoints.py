@@ -3,11 +3,13 @@
 Each process writes the parts of the arrays that its devices hold. They can be read onto any mesh.
 """
 
+import errno
 import hashlib
 import logging
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +44,10 @@ def save_checkpoint(
         if is_leader():
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
+            # Found out here, every process hears of it. Inside Orbax, the others would wait.
+            disk = shutil.disk_usage(partial)  # some network disks report no size
+            if disk.total and disk.free < sum(array.nbytes for array in arrays.values()):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     with writing(path), _checkpointer() as checkpointer:  # it ends once every process has written
         checkpointer.save(partial / "state", arrays)
     with together(), writing(path):
@@ -58,15 +64,15 @@ def save_checkpoint(
 
 def restore_checkpoint(trainer: Trainer, folder: Path) -> dict[str, Any] | None:
     """Put the latest sound checkpoint into `trainer` and return its notes, or None without one."""
-    for step in reversed(shared_steps(folder)):
+    for step in reversed(leaders_steps(saved_steps(folder))):
         if (notes := restore_step(trainer, folder, step)) is not None:
             return notes
     return None
 
 
-def shared_steps(folder: Path) -> list[int]:
-    """The leader's `saved_steps`, in every process: a shared disk may lag."""
-    return [int(step) for step in exchange(" ".join(map(str, saved_steps(folder))))[0].split()]
+def leaders_steps(steps: list[int]) -> list[int]:
+    """The leader's list, in every process. Theirs may differ, since a shared disk may lag."""
+    return [int(step) for step in exchange(" ".join(map(str, steps)))[0].split()]
 
 
 def restore_step(trainer: Trainer, folder: Path, step: int) -> dict[str, Any] | None:
@@ -122,11 +128,20 @@ def _sha256(file: Path) -> str:
 @contextmanager
 def _checkpointer() -> Iterator[ocp.StandardCheckpointer]:
     """Orbax, without its log of every failure, and with the system's errors as `OSError`."""
-    disabled = logging.root.manager.disable
+    disabled, report = logging.root.manager.disable, sys.unraisablehook
+
+    def report_others(error: "sys.UnraisableHookArgs") -> None:
+        if str(error.exc_value) != "Event loop is closed":
+            report(error)
+
+    # After a failure, each array still being written prints that error from TensorStore's threads,
+    # even later than this block. So only success puts the hook back.
+    sys.unraisablehook = report_others
     logging.disable()
     try:
         with ocp.StandardCheckpointer() as checkpointer:
             yield checkpointer
+        sys.unraisablehook = report
     except ValueError as error:  # from TensorStore, which gives the system's error only as text
         if code := re.search(r"os_error_code='(\d+)'", str(error)):
             raise OSError(int(code[1]), os.strerror(int(code[1]))) from error

@@ -16,11 +16,11 @@ from tokenbook.inference.language_model import LanguageModel
 from tokenbook.inference.loading import load
 from tokenbook.model.devices import describe_devices
 from tokenbook.training.checkpoints import (
+    leaders_steps,
     restore_checkpoint,
     restore_step,
     save_checkpoint,
     saved_steps,
-    shared_steps,
 )
 from tokenbook.training.held_out import bits_per_byte, unigram_bits_per_byte
 from tokenbook.training.mesh import MeshRequest, make_mesh
@@ -133,7 +133,7 @@ def _fit(
         advice = "Start a new run with a lower --learning-rate"
         raise DivergedError(f"{error} {kept} in {checkpoints}. {advice}.") from None
     losses = trainer.losses
-    for step in _best_first(notes["held_out"], shared_steps(checkpoints)):
+    for step in leaders_steps(_best_first(notes["held_out"], saved_steps(checkpoints))):
         if step == steps or restore_step(trainer, checkpoints, step) is not None:
             break
     lm = LanguageModel(trainer.snapshot(), tokenizer)
