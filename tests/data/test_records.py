@@ -265,6 +265,12 @@ def test_deep_nesting_is_a_message_at_every_depth(read):
         assert [record.text for record in records] == ["a b c"] or file.unreadable
 
 
+def test_a_role_is_recognised_or_named(read):
+    (record,), file = read(json.dumps([HI | {"role": "ＵＳＥＲ:"}, BYE | {"role": "asistant"}]))
+    assert [turn["role"] for turn in record.prompt] == ["user", "asistant"]
+    assert file.summary.endswith("Unusual roles, kept as they are: asistant")
+
+
 def test_what_is_left_out_is_named(read):
     line = '{"id": 7, "messages": [{"role": "user", "content": "abc", "content": "de", "x": 0}]}'
     assert read(line)[1].summary == (

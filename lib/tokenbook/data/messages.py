@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ Message = dict[str, Any]
 """`role` and `content` (text), and perhaps `tool_calls`, `tool_call_id`, `name` and
 `reasoning_content`."""
 
+USUAL_ROLES = {"system", "user", "assistant", "tool"}
 _ROLES = {
     "human": "user",
     **dict.fromkeys(["gpt", "chatgpt", "model", "bot", "ai", "function_call"], "assistant"),
@@ -52,7 +54,8 @@ def _read_turn(turn: Fields) -> Iterator[Message]:
     role = turn.take("role", "from")
     if not isinstance(role, str) or not any(map(turn.has, _CONTENT + _CALLS)):
         raise InputError('Each message needs a "role" and a "content".')
-    role = _ROLES.get(plain(role), plain(role))
+    role = plain(unicodedata.normalize("NFKC", role)).rstrip(".:")
+    role = _ROLES.get(role, role)
     texts, thoughts, results = [], [turn.take("reasoning_content", "reasoning", "thinking")], []
     calls = [call for name in _CALLS for call in _listed(unpacked(turn.take(name)))]
     for part in _listed(turn.take(*_CONTENT)):

@@ -26,6 +26,7 @@ class Reading:
         self.path, self.form, self.encoding = path, PLAIN, "utf-8"
         self.records = self.characters = self.prose_left_out = 0
         self.fields: set[str] = set()
+        self.unusual_roles: set[str] = set()
         self.left_out: Counter[str] = Counter()  # characters, by field
         self.unreadable: list[Unreadable] = []
 
@@ -64,6 +65,8 @@ def _summarise(alike: Sequence[Reading]) -> str:
     words += f": {counted(sum(each.records for each in alike), 'record')}"
     if first.fields:
         words += f", from {some(first.fields)}"
+    if roles := set().union(*(each.unusual_roles for each in alike)):
+        words += f". Unusual roles, kept as they are: {some(roles)}"
     if first.left_out:
         words += f". Left out: {some(first.left_out)}"
     if lost := sum(each.left_out.total() for each in alike):

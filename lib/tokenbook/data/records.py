@@ -13,6 +13,7 @@ from tokenbook.data.encoding import NotTextError, check_encoding, choose_encodin
 from tokenbook.data.fields import prose_paths
 from tokenbook.data.files import read_bytes
 from tokenbook.data.jsonfiles import Placed, open_up, read_lines, read_values
+from tokenbook.data.messages import USUAL_ROLES
 from tokenbook.data.reading import LISTED, PLAIN, Reading, Unreadable, counted, some
 from tokenbook.data.shapes import CHATS, TEXTS, Record, as_fields, has_shape, read_record
 from tokenbook.data.tables import SEPARATORS, Table
@@ -147,6 +148,8 @@ class RecordFile(Reading):
                 self.unreadable.append(Unreadable(f"{self.path}{place}", _why(error)))
                 continue
             self.fields.update(fields.read())
+            if not isinstance(record.prompt, str):
+                self.unusual_roles |= {turn["role"] for turn in record.prompt} - USUAL_ROLES
             for name, text in fields.left_out():
                 self.leave_out(name, text)
             length = sum(map(len, record.parts))
