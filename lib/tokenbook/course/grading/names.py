@@ -73,7 +73,7 @@ def _canvas_owners(names: Sequence[str]) -> dict[str, tuple[str, str]]:
     groups = defaultdict(list)
     for match in filter(None, map(_CANVAS.fullmatch, names)):
         groups[readable(f"{match[1]}_{match[3]}")].append(match)
-    owners = {}
+    owners: dict[str, tuple[str, str]] = {}
     for owner, files in groups.items():
         # In one Canvas user's files, no id or name comes twice, and they name no two people.
         stems = [_stem(file[5]) for file in files if _NOTEBOOK.search(file[5])]

@@ -115,8 +115,8 @@ def _layout(shown: Sequence[Path], hidden: Sequence[Path], disk: int) -> list[st
     for link in _links(Path(sys.executable)):
         if not any(outer in link.parents for outer in visible):
             options += ["--symlink", str(python), str(link)]
-    for path in "/proc", "/dev", *masks.intersection(mounted):
-        options += ["--remount-ro", str(path)]
+    for place in "/proc", "/dev", *map(str, masks.intersection(mounted)):
+        options += ["--remount-ro", place]
     return options
 
 
