@@ -35,6 +35,7 @@ parts:
     chapters:
       - file: book/manual/setup
       - file: book/manual/commands
+      - file: book/manual/files
       - file: book/manual/serving
       - file: book/manual/scaling
       - file: book/manual/audit

@@ -39,6 +39,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0  # a test runs the released commit
       - uses: ./.github/actions/set-up
       - run: bash .ci/run
       - run: python -m uv run pytest -m exhaustive

@@ -136,6 +136,10 @@ def read_json(path: Path) -> dict[str, Any]:
 def check_version(record: Mapping[str, Any], path: Path) -> None:
     """Refuse what a later Tokenbook stored, instead of misreading it."""
     version = record.get(FORMAT_KEY, FORMAT_VERSION)
+    if type(version) is not int:
+        raise FormatError(
+            f"{path} is damaged: {FORMAT_KEY} should be a number, not {version!r:.40}."
+        )
     if version != FORMAT_VERSION:
         raise FormatError(
             f"{path} has format version {version!r}, and this Tokenbook reads version "
