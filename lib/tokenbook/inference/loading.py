@@ -35,7 +35,9 @@ def load(
         settings |= {k: v for k, v in read_json(folder / GENERATION_FILE).items() if v is not None}
     tokenizer = load_tokenizer(folder)
     # Fine-tuning often gives the tokenizer a new end token, and leaves the old one in the config.
-    end_ids = {*_token_ids(settings, "eos_token_id"), tokenizer.eos_id} - {None}
+    end_ids = [
+        i for i in (*_token_ids(settings, "eos_token_id"), tokenizer.eos_id) if i is not None
+    ]
     start_id = next(iter(_token_ids(settings, "bos_token_id")), None)
     model = load_model(folder, chosen, quantize)
     return LanguageModel(model, tokenizer, end_ids=end_ids, start_id=start_id)

@@ -79,7 +79,8 @@ def restore_step(trainer: Trainer, folder: Path, step: int) -> dict[str, Any] | 
     """Put one checkpoint into `trainer` and return its notes. If it is damaged, set it aside."""
     path, leaves = folder.resolve() / str(step), _named_leaves(trainer)
     if damage := exchange(_damage(path) if is_leader() else "")[0]:
-        return _set_aside(path, damage)
+        _set_aside(path, damage)
+        return None
     wanted = leaves | {"losses": np.zeros(step, np.float32)}
     try:
         notes = read_json(path / "notes.json")
@@ -87,7 +88,8 @@ def restore_step(trainer: Trainer, folder: Path, step: int) -> dict[str, Any] | 
             arrays = checkpointer.restore(path / "state", wanted)
     except Exception as error:  # Orbax and its storage layer raise many kinds
         if jax.process_count() == 1 and not (path / _CHECKSUMS).exists():
-            return _set_aside(path, "it cannot be read")
+            _set_aside(path, "it cannot be read")
+            return None
         raise FormatError(
             f"The checkpoint {path} is damaged or belongs to another model ({str(error)[:300]}). "
             "Move that folder away to resume from the checkpoint before it."
