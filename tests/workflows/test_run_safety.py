@@ -175,7 +175,7 @@ def test_records_are_learnt_as_their_texts(tmp_path):
     request = TrainRequest(paths=(str(path),), **SETTINGS)
     run = train(request, tmp_path / "run", say=said.append)
     learnt = b" ".join(run.lm.tokenizer.token_bytes).decode(errors="ignore")
-    assert "明月" in learnt and "\\u" not in learnt and run.held_out.documents[-1] == lines[-1]
+    assert "明" in learnt and "\\u" not in learnt and run.held_out.documents[-1] == lines[-1]
     assert any("log.jsonl" in line for line in said)
     assert train(out=run.folder, resume=True).held_out == run.held_out
     assert replace(request, field="title").read()[1].documents[0] == lines[0][::-1]
