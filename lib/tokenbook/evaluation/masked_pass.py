@@ -5,6 +5,7 @@ gaps and may repeat. One block is compiled for all the layers, and runs on a chu
 """
 
 from functools import partial
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from tokenbook.core.errors import InputError, WindowError
 from tokenbook.inference.buckets import bucket
+from tokenbook.model.attention import Mask, attention_weights
 from tokenbook.model.cache import LayerCache, empty_cache, grow_cache
 from tokenbook.model.splitting import SplitModel
 from tokenbook.model.transformer import Block
@@ -54,9 +56,20 @@ def masked_pass(
 
 @jax.jit
 def _embed(model: SplitModel, tokens: Array, positions: Array) -> Float[Array, "1 T D"]:
-    net = model.merge()
-    x = net.embedding[...][tokens[None]].astype(jnp.float32)
-    return x if net.position_embedding is None else x + net.position_embedding[...][positions]
+    return model.merge().embed(tokens[None], positions[None])
+
+
+class _AppendingCache(NamedTuple):
+    """A KV cache that writes to the given slots, whatever the tokens' positions are."""
+
+    held: LayerCache
+    slots: Int[Array, "1 T"]
+
+    def write(self, keys: Array, values: Array, positions: Array) -> Self:
+        return self._replace(held=self.held.write(keys, values, self.slots))
+
+    def attend(self, queries: Array, positions: Array, mask: Mask) -> Array:
+        return self.held.attend(queries, self.slots, mask)
 
 
 @partial(jax.jit, donate_argnames="cache")
@@ -69,16 +82,12 @@ def _run_block(
     mask: Bool[Array, "T S"],
     watched: Int[Array, " T"],
 ) -> tuple[Float[Array, "1 T D"], LayerCache, Float[Array, "H T"]]:
-    config, T = block.attention.config, len(positions)
-    H, K, C = config.heads, config.kv_heads, config.head_size
-    queries, keys, values = block.attention.project(block.attention_norm(x), positions[None])
-    cache = cache.write(keys, values, start + jnp.arange(T)[None])
-    scores = (queries.reshape(K, -1, C) * C**-0.5 @ cache.keys[0].mT).reshape(H, T, -1)
-    weights = jax.nn.softmax(jnp.where(mask, scores, -jnp.inf))
-    mixed = (weights.reshape(K, H // K * T, -1) @ cache.values[0]).reshape(1, H, T, C)
-    x = x + block.attention.out(mixed.swapaxes(1, 2).reshape(1, T, H * C))
-    x = x + block.feed_forward(block.feed_forward_norm(x))
-    return x, cache, weights.at[:, jnp.arange(T), watched].get(mode="fill", fill_value=0)
+    here, positions, mask = jnp.arange(len(positions)), positions[None], mask[None]
+    y, written = block(x, positions, _AppendingCache(cache, start + here[None]), mask)
+    assert written is not None
+    queries, _, _ = block.attention.project(block.attention_norm(x), positions)
+    weights = attention_weights(queries, written.held.keys, mask)[0]
+    return y, written.held, weights.at[:, here, watched].get(mode="fill", fill_value=0)
 
 
 def _check(

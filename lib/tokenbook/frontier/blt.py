@@ -108,12 +108,12 @@ class BLT(nnx.Module):
         """The global call: what the finished patches have to tell each byte."""
         P = self.config.latent.window
         patches = self.widen(self.pooled_norm(pool(x, ends, P)))
-        patches = self.latent(patches, nearby(P, P), *self.routes(ends, entropy))
+        patches = self.global_layers(ends, entropy)(patches, nearby(P, P))
         return spread(self.out(self.latent_norm(patches)), ends)
 
-    def routes(self, ends: Bool[Array, "B T"], entropy: Entropy) -> tuple[Array, ...]:
-        """What the global feed-forward layers are told besides their input: here, nothing."""
-        return ()
+    def global_layers(self, ends: Bool[Array, "B T"], entropy: Entropy) -> Stack:
+        """The global transformer. A mixture of experts routes each patch here."""
+        return self.latent
 
     def decode(
         self, x: Float[Array, "B T d"], mask: Bool[Array, "T T"] | None = None

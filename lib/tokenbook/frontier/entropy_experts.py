@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import InputError, check_integer
 from tokenbook.frontier.blt import BLT, Entropy, PatchConfig, pool, spread
+from tokenbook.frontier.stack import Stack
 from tokenbook.model.layers import FeedForward
 
 
@@ -41,15 +42,17 @@ def balanced_edges(
 
 
 class Experts(nnx.Module):
-    """Several feed-forward layers, of which each position uses one."""
+    """A mixture-of-experts layer: several MLPs, of which each position uses the one in `routes`."""
+
+    routes: Int[Array, "B P"]
 
     def __init__(self, config: ModelConfig, count: int, rngs: nnx.Rngs) -> None:
         self.experts = nnx.List([FeedForward(config, rngs) for _ in range(count)])
 
-    def __call__(self, x: Float[Array, "B P D"], routes: Int[Array, "B P"]) -> Array:
+    def __call__(self, x: Float[Array, "B P D"]) -> Array:
         # All run and one is kept, which keeps shapes static. At scale, rows are sent to their own.
         results = jnp.stack([expert(x) for expert in self.experts], axis=2)
-        return (jax.nn.one_hot(routes, len(self.experts))[..., None] * results).sum(axis=2)
+        return (jax.nn.one_hot(self.routes, len(self.experts))[..., None] * results).sum(axis=2)
 
 
 class EntropyExperts(BLT):
@@ -62,15 +65,22 @@ class EntropyExperts(BLT):
         for block in self.latent.blocks:
             block.feed_forward = Experts(config.latent, len(config.edges) + 1, rngs)  # type: ignore[assignment]
 
-    def routes(self, ends: Bool[Array, "B T"], entropy: Entropy) -> tuple[Int[Array, "B P"]]:
+    def global_layers(self, ends: Bool[Array, "B T"], entropy: Entropy) -> Stack:
+        routed = nnx.clone(self.latent)  # it shares the weights
+        for block in routed.blocks:
+            block.feed_forward.routes = self.routes(ends, entropy)
+        return routed
+
+    def routes(self, ends: Bool[Array, "B T"], entropy: Entropy) -> Int[Array, "B P"]:
+        """The router: the number of the expert for each patch."""
         if entropy is None:
             raise InputError("Experts are chosen by entropy, so they need a guide.")
         means = patch_entropy(entropy, ends, self.config.latent.window)
-        return ((means[..., None] > jnp.array(self.config.edges)).sum(axis=-1),)
+        return (means[..., None] > jnp.array(self.config.edges)).sum(axis=-1)
 
 
 class ExpertsInTurn(EntropyExperts):
     """The control: the same experts take patches in turn, whatever is in them."""
 
-    def routes(self, ends: Bool[Array, "B T"], entropy: Entropy) -> tuple[Int[Array, "B P"]]:
-        return (jnp.arange(self.config.latent.window)[None] % (len(self.config.edges) + 1),)
+    def routes(self, ends: Bool[Array, "B T"], entropy: Entropy) -> Int[Array, "B P"]:
+        return jnp.arange(self.config.latent.window)[None] % (len(self.config.edges) + 1)

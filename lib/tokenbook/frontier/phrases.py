@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from tokenbook.core.errors import InputError, WindowError
 from tokenbook.model.layers import Linear
-from tokenbook.model.transformer import Transformer
+from tokenbook.model.transformer import Transformer, run_blocks
 
 Phrase = tuple[int, ...]  # the ids of the tokens that were merged
 LONGEST = 4  # M
@@ -67,8 +67,4 @@ class Composer(nnx.Module):
 def read_vectors(transformer: Transformer, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
     """`Transformer.hidden`, from vectors that are not rows of its table."""
     positions = jnp.arange(x.shape[1])[None]
-    if transformer.position_embedding is not None:
-        x = x + transformer.position_embedding[...][positions]
-    for block in transformer.blocks:
-        x, _ = block(x, positions, None)
-    return x
+    return run_blocks(transformer.blocks, transformer.add_positions(x, positions), positions)[0]

@@ -38,7 +38,7 @@ class Core(nnx.Module):
         positions: Int[Array, "B T"],
     ) -> Float[Array, "B T D"]:
         joined = self.join(jnp.concatenate([state, embedded], axis=-1))
-        return self.norm(self.block(joined, positions, None)[0])
+        return self.norm(self.block(joined, positions)[0])
 
 
 class RecurrentDepth(nnx.Module):
@@ -59,14 +59,14 @@ class RecurrentDepth(nnx.Module):
         wanted = _wanted_turns(turns, limit)
         prelude, core, coda = self.blocks
         positions = jnp.arange(tokens.shape[1])[None]
-        embedded = self.prelude_norm(prelude(self.embedding[...][tokens], positions, None)[0])
+        embedded = self.prelude_norm(prelude(self.embedding[...][tokens], positions)[0])
 
         def turn(state: Array, run: Array) -> tuple[Array, None]:
             state = jax.lax.cond(run, lambda: core(state, embedded, positions), lambda: state)
             return state, None
 
         state, _ = jax.lax.scan(turn, jnp.zeros_like(embedded), wanted)
-        return score_rows(self.norm(coda(state, positions, None)[0]), self.embedding[...])
+        return score_rows(self.norm(coda(state, positions)[0]), self.embedding[...])
 
 
 def _wanted_turns(turns: Any, limit: int | None) -> Array:

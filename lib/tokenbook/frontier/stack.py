@@ -7,10 +7,9 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.model.attention import attend
 from tokenbook.model.layers import Linear
 from tokenbook.model.splitting import SplitModel, split
-from tokenbook.model.transformer import Block
+from tokenbook.model.transformer import Block, run_blocks
 
 
 def shape(width: int, layers: int, window: int, vocab_size: int = 257) -> ModelConfig:
@@ -28,7 +27,7 @@ def shape(width: int, layers: int, window: int, vocab_size: int = 257) -> ModelC
 
 
 def nearby(length: int, reach: int) -> Bool[Array, "T T"]:
-    """A causal mask in which a position sees itself and the `reach - 1` before it."""
+    """A sliding-window mask, in which a position sees itself and the `reach - 1` before it."""
     behind = jnp.arange(length)[:, None] - jnp.arange(length)
     return (behind >= 0) & (behind < reach)
 
@@ -40,17 +39,8 @@ class Stack(nnx.Module):
         self.config = config
         self.blocks = nnx.List([Block(config, rngs) for _ in range(config.layers)])
 
-    def __call__(
-        self, x: Float[Array, "B T D"], mask: Bool[Array, "T T"], *routes: Array
-    ) -> Float[Array, "B T D"]:
-        """`routes` go to the feed-forward layers, if they have been swapped for experts."""
-        B, T, _ = x.shape
-        for block in self.blocks:
-            heads = block.attention.project(block.attention_norm(x), jnp.arange(T)[None])
-            mixed = attend(*heads, mask[None])
-            x = x + block.attention.out(mixed.swapaxes(1, 2).reshape(B, T, -1))
-            x = x + block.feed_forward(block.feed_forward_norm(x), *routes)
-        return x
+    def __call__(self, x: Float[Array, "B T D"], mask: Bool[Array, "T T"]) -> Float[Array, "B T D"]:
+        return run_blocks(self.blocks, x, jnp.arange(x.shape[1])[None], mask=mask[None])[0]
 
 
 def untrained(module: Any) -> SplitModel:

@@ -5,6 +5,7 @@ the end of an array pass in silence.
 """
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -18,7 +19,6 @@ from tokenbook.inference import steps
 from tokenbook.inference.buckets import SMALLEST_CACHE, bucket, pad_rows
 from tokenbook.model.cache import empty_cache, grow_cache
 from tokenbook.model.splitting import SplitModel
-from tokenbook.model.transposing import for_few_tokens
 from tokenbook.tokenization.base import check_ids
 
 Rows = Sequence[Sequence[int]]
@@ -79,7 +79,7 @@ class CachedDecoder:
         (row,) = _check_rows([tokens], self.lengths, self.capacity, self.model.config.vocab_size)
         check_integer("width", width, len(row))
         padded, start = np.array([row + [0] * (width - len(row))], np.int32), self._claim([row])
-        logits, self.cache = steps.verify(for_few_tokens(self.model), self.cache, padded, start)
+        logits, self.cache = steps.verify(self._for_few_tokens, self.cache, padded, start)
         return np.asarray(logits)[0, : len(row)]
 
     def rewind(self, lengths: Sequence[int]) -> None:
@@ -96,8 +96,12 @@ class CachedDecoder:
         twin.cache = jax.tree.map(jnp.copy, self.cache)
         return twin
 
+    @functools.cached_property
+    def _for_few_tokens(self) -> SplitModel:
+        return self.model.for_few_tokens()
+
     def _decode(self, tokens: Array, start: np.ndarray) -> Float[Array, "B V"]:
-        model = self.model if len(start) == 1 else for_few_tokens(self.model)
+        model = self.model if len(start) == 1 else self._for_few_tokens
         logits, self.cache = steps.decode(model, self.cache, tokens, start)
         return logits
 

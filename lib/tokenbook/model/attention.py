@@ -1,32 +1,56 @@
 """Attention: the only place where one position learns about another."""
 
+from typing import Protocol, Self, TypeAlias, TypeVar
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.model.cache import Cache
 from tokenbook.model.layers import Linear
 from tokenbook.model.matmul import group_einsum
-from tokenbook.model.paged import PagedLayer, attend_paged
+
+Mask: TypeAlias = Bool[Array, "B T S"] | None  # true where token t may see slot s. None is causal
+
+
+class AttentionCache(Protocol):
+    """One layer's KV cache. Each kind stores keys and values its own way, and so attends to them."""
+
+    def write(self, keys: Array, values: Array, positions: Array) -> Self: ...
+
+    def attend(self, queries: Array, positions: Array, mask: Mask) -> Array: ...
+
+
+Cache = TypeVar("Cache", bound=AttentionCache)
 
 
 def rotate(
     x: Float[Array, "B H T C"], positions: Int[Array, "B T"], theta: float
 ) -> Float[Array, "B H T C"]:
-    """Rotary positions: turn each pair (i, i + C/2) by an angle that grows with the position."""
+    """RoPE: rotate each pair (i, i + C/2) by an angle that grows with the position."""
     half = x.shape[-1] // 2
-    speeds = 1 / theta ** (jnp.arange(half) / half)
-    angles = positions[:, None, :, None] * speeds
+    frequencies = 1 / theta ** (jnp.arange(half) / half)
+    angles = positions[:, None, :, None] * frequencies
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
 
 
 def causal_mask(positions: Int[Array, "B T"], slots: int) -> Bool[Array, "B T S"]:
-    """True where a token may look: at its own slot and at every earlier one."""
+    """The causal mask: a token may see its own slot and every earlier one."""
     return jnp.arange(slots) <= positions[:, :, None]
+
+
+def attention_scores(
+    queries: Float[Array, "B H T C"], keys: Float[Array, "B K S C"], mask: Bool[Array, "B T S"]
+) -> Float[Array, "B K G T S"]:
+    """Scaled dot products of queries and keys. Each KV head serves G = H / K query heads."""
+    B, H, T, C = queries.shape
+    K = keys.shape[1]
+    grouped = (queries * C**-0.5).reshape(B, K, H // K, T, C)
+    scores = group_einsum("bkgtc,bksc->bkgts", grouped, keys)
+    return jnp.where(mask[:, None, None], scores, -jnp.inf)
 
 
 def attend(
@@ -35,23 +59,23 @@ def attend(
     values: Float[Array, "B K S C"],
     mask: Bool[Array, "B T S"],
 ) -> Float[Array, "B H T C"]:
-    """Average the values, weighted by how well each key matches the query.
-
-    Each key-value head serves a group of G = H / K neighbouring query heads.
-    """
-    B, H, T, C = queries.shape
-    K = keys.shape[1]
-    grouped = (queries * C**-0.5).reshape(B, K, H // K, T, C)
-    scores = group_einsum("bkgtc,bksc->bkgts", grouped, keys)
-    scores = jnp.where(mask[:, None, None], scores, -jnp.inf)
+    """Scaled dot-product attention: average the values, weighted by a softmax of the scores."""
+    scores = attention_scores(queries, keys, mask)
     # A softmax, whose division waits until there are C numbers to divide instead of S.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     mixed = group_einsum("bkgts,bksc->bkgtc", weights, values)
-    return (mixed / weights.sum(axis=-1, keepdims=True)).reshape(B, H, T, C)
+    return (mixed / weights.sum(axis=-1, keepdims=True)).reshape(queries.shape)
+
+
+def attention_weights(
+    queries: Float[Array, "B H T C"], keys: Float[Array, "B K S C"], mask: Bool[Array, "B T S"]
+) -> Float[Array, "B H T S"]:
+    """The attention weights with which `attend` averages. Each row sums to 1."""
+    return jax.nn.softmax(attention_scores(queries, keys, mask)).reshape(*queries.shape[:3], -1)
 
 
 class Attention(nnx.Module):
-    """Grouped-query self-attention. Queries, keys and values come from one matrix product."""
+    """Grouped-query attention (GQA). Queries, keys and values come from one matrix product."""
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         D, H, K, C = config.width, config.heads, config.kv_heads, config.head_size
@@ -73,15 +97,17 @@ class Attention(nnx.Module):
         return queries, keys.astype(self.qkv.dtype), values.astype(self.qkv.dtype)
 
     def __call__(
-        self, x: Float[Array, "B T D"], positions: Int[Array, "B T"], cache: Cache | None
+        self,
+        x: Float[Array, "B T D"],
+        positions: Int[Array, "B T"],
+        cache: Cache | None = None,
+        mask: Mask = None,
     ) -> tuple[Float[Array, "B T D"], Cache | None]:
         B, T, _ = x.shape
         queries, keys, values = self.project(x, positions)
-        if cache is not None:
-            cache = cache.write(keys, values, positions)
-            keys, values = cache.keys, cache.values
-        if isinstance(cache, PagedLayer):  # the serving engine's, which is kept in blocks
-            mixed = attend_paged(queries, cache, positions)
+        if cache is None:
+            mixed = attend(queries, keys, values, causal_mask(positions, T) if mask is None else mask)
         else:
-            mixed = attend(queries, keys, values, causal_mask(positions, keys.shape[2]))
+            cache = cache.write(keys, values, positions)
+            mixed = cache.attend(queries, positions, mask)
         return self.out(mixed.swapaxes(1, 2).reshape(B, T, -1)), cache

@@ -5,7 +5,7 @@ a batch can have different lengths, and forgetting tokens takes no work at all.
 """
 
 from functools import partial
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.model.paged import PagedLayer
+from tokenbook.model.attention import Mask, attend, causal_mask
 
 
 class LayerCache(NamedTuple):
@@ -37,9 +37,15 @@ class LayerCache(NamedTuple):
             values=self.values.at[where].set(values, mode="drop"),
         )
 
+    def attend(
+        self, queries: Float[Array, "B H T C"], positions: Int[Array, "B T"], mask: Mask = None
+    ) -> Float[Array, "B H T C"]:
+        """Attend over every slot. The mask hides those that are unused."""
+        mask = causal_mask(positions, self.keys.shape[2]) if mask is None else mask
+        return attend(queries, self.keys, self.values, mask)
+
 
 KVCache = tuple[LayerCache, ...]
-Cache = TypeVar("Cache", LayerCache, PagedLayer)  # one layer's, of either kind
 
 
 @partial(jax.jit, static_argnames=("config", "batch_size", "slots", "dtype"))

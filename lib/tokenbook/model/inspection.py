@@ -1,13 +1,12 @@
-"""Look inside a model: where each head attends. The model itself never keeps these weights."""
+"""Attention maps: where each head of a model attends."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from tokenbook.core.errors import InputError, WindowError
-from tokenbook.model.attention import Attention, causal_mask
+from tokenbook.model.attention import attention_weights, causal_mask
 from tokenbook.model.splitting import SplitModel
 from tokenbook.model.transformer import Block
 
@@ -24,9 +23,7 @@ def attention_maps(
     tokens = _checked(model, tokens)
     transformer, config, (B, T) = model.merge(), model.config, tokens.shape
     positions = jnp.arange(T)[None]
-    x = transformer.embedding[...][tokens].astype(jnp.float32)
-    if transformer.position_embedding is not None:
-        x = x + transformer.position_embedding[...][positions]
+    x = transformer.embed(jnp.asarray(tokens), positions)
     maps = np.empty((config.layers, B, config.heads, T, T), np.float32)
     for layer, block in enumerate(transformer.blocks):
         x, maps[layer] = _run_block(block, x, positions)
@@ -37,18 +34,9 @@ def attention_maps(
 def _run_block(
     block: Block, x: Float[Array, "B T D"], positions: Int[Array, "B T"]
 ) -> tuple[Float[Array, "B T D"], Float[Array, "B H T T"]]:
-    weights = _weights(block.attention, block.attention_norm(x), positions)
-    return block(x, positions, None)[0], weights
-
-
-def _weights(
-    layer: Attention, x: Float[Array, "B T D"], positions: Int[Array, "B T"]
-) -> Float[Array, "B H T T"]:
-    config, T = layer.config, x.shape[1]
-    H, K, C = config.heads, config.kv_heads, config.head_size
-    queries, keys, _ = layer.project(x, positions)
-    scores = queries @ jnp.repeat(keys, H // K, axis=1).mT * C**-0.5
-    return jax.nn.softmax(jnp.where(causal_mask(positions, T)[:, None], scores, -jnp.inf))
+    queries, keys, _ = block.attention.project(block.attention_norm(x), positions)
+    weights = attention_weights(queries, keys, causal_mask(positions, x.shape[1]))
+    return block(x, positions)[0], weights
 
 
 def _checked(model: SplitModel, tokens: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The one piece of C++: quantised products on a CPU, built on first use if there is a compiler."""
+"""Build and register the C++ kernel for quantised products, on first use, given a compiler."""
 
 import ctypes
 import functools
@@ -15,20 +15,11 @@ from jaxtyping import Array, Float
 
 from tokenbook.core.errors import warn
 from tokenbook.core.storage import cache_folder, replacing
-from tokenbook.model.quantization import Quantized
 
 SOURCE = Path(__file__).with_name("kernel.cc")
-_TARGET = "tokenbook_quantized_product"
+TARGET = "tokenbook_quantized_product"
 _FLAGS = ["-O3", "-std=c++17", "-fopenmp-simd", "-fno-trapping-math", "-shared", "-fPIC", "-w"]
 _SECONDS = 300
-
-
-def kernel_product(x: Float[Array, "T inputs"], weight: Quantized) -> Float[Array, "T outputs"]:
-    """x @ weight, by the kernel, which must be `available`."""
-    result = jax.ShapeDtypeStruct((len(x), weight.outputs), jnp.float32)
-    call = jax.ffi.ffi_call(_TARGET, result, vmap_method="sequential")
-    outliers, stored = weight.outliers.astype(jnp.int32), jax.tree.leaves(weight.stored)
-    return call(x.astype(jnp.float32), weight.floats, outliers, *stored)
 
 
 @functools.cache
@@ -47,7 +38,7 @@ def available() -> bool:
             "TOKENBOOK_KERNEL=0 stops the attempt."
         )
         return False
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library.quantized_product), "cpu")
+    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.quantized_product), "cpu")
     return True
 
 

@@ -13,12 +13,12 @@ from tokenbook.model.matmul import matmul
 
 
 def random_weights(rows: int, columns: int, scale: float, rngs: nnx.Rngs) -> nnx.Param[Array]:
-    """A matrix of small random numbers."""
+    """Initial weights: a matrix drawn from a normal distribution."""
     return nnx.Param(scale * jax.random.normal(rngs.params(), (rows, columns)))
 
 
 class Linear(nnx.Module):
-    """x W + b, with W stored as [inputs, outputs]."""
+    """A linear layer, x W + b, with W stored as [inputs, outputs]."""
 
     def __init__(self, inputs: int, outputs: int, *, bias: bool, rngs: nnx.Rngs) -> None:
         self.weight = random_weights(inputs, outputs, inputs**-0.5, rngs)  # y is as large as x
@@ -51,7 +51,10 @@ class Norm(nnx.Module):
 
 
 class FeedForward(nnx.Module):
-    """Widen, bend, narrow. SwiGLU's gate and value share one matrix, so they cost one product."""
+    """The MLP: project up, apply the activation, project down.
+
+    SwiGLU's gate and value share the matrix `up`, so they cost one product.
+    """
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         D, F = config.width, config.hidden_width

@@ -4,29 +4,61 @@ Each is one line of mathematics. But decoding multiplies only a row or a few by 
 a CPU the speed of that depends on how it is asked for. Only the rounding differs.
 """
 
+from dataclasses import dataclass
+from typing import Any, Self
+
 import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier as as_written  # the compiler may not rearrange across it
 from jaxtyping import Array, Float
 
-from tokenbook.model.quantization import Quantized
-from tokenbook.model.quantized_product import float_product as float_product
-from tokenbook.model.quantized_product import integer_product as integer_product
-from tokenbook.model.quantized_product import quantized_product
-from tokenbook.model.transposing import Transposed
+from tokenbook.model.devices import free_memory
 
 _FEW_ROWS = 32
 _WORTH_THREADS = 2**18  # weights
 
 
+class StoredMatrix:
+    """A weight matrix in another layout or number format, which brings its own product."""
+
+    def product(self, x: Float[Array, "B T inputs"]) -> Float[Array, "B T outputs"]:
+        raise NotImplementedError
+
+    def __getitem__(self, everything: Any) -> Self:  # a layer asks for its weight with `[...]`
+        return self
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Transposed(StoredMatrix):
+    """A matrix stored as [outputs, inputs], for steps that read a few tokens on a CPU.
+
+    XLA reads the left side of a product where it lies, but first copies the right side into strips.
+    With 2 to 16 tokens that copying takes as long as the product, so the weights go on the left.
+    """
+
+    stored: Float[Array, "outputs inputs"]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.stored.dtype
+
+    def product(self, x: Float[Array, "B T inputs"]) -> Float[Array, "B T outputs"]:
+        return score_rows(x, self.stored)
+
+
+def worth_transposing(matrices: list[Array]) -> bool:
+    """Whether `Transposed` copies of these would be faster, and leave half of the free memory."""
+    fit = 2 * sum(matrix.nbytes for matrix in matrices) <= free_memory()
+    return _on_cpu() and fit and all(matrix.dtype == jnp.float32 for matrix in matrices)
+
+
 def matmul(
-    x: Float[Array, "B T inputs"], weight: Float[Array, "inputs outputs"] | Quantized | Transposed
+    x: Float[Array, "B T inputs"], weight: Float[Array, "inputs outputs"] | StoredMatrix
 ) -> Float[Array, "B T outputs"]:
     """x @ weight, multiplied in the weight's type and summed in float32."""
-    if isinstance(weight, Quantized):
-        return quantized_product(x, weight)
-    if isinstance(weight, Transposed):
-        return score_rows(x, weight.stored)
+    if isinstance(weight, StoredMatrix):
+        return weight.product(x)
     rows = x.reshape(-1, x.shape[-1]).astype(weight.dtype)
     if len(rows) > 1 or not _on_cpu():
         y = _einsum("ti,io->to", rows, weight)
@@ -43,11 +75,11 @@ def matmul(
 
 
 def score_rows(
-    x: Float[Array, "B T D"], table: Float[Array, "V D"] | Quantized
+    x: Float[Array, "B T D"], table: Float[Array, "V D"] | StoredMatrix
 ) -> Float[Array, "B T V"]:
     """x @ table.T: the dot product of each vector with each row of `table`."""
-    if isinstance(table, Quantized):
-        return quantized_product(x, table)
+    if isinstance(table, StoredMatrix):
+        return table.product(x)
     rows = x.reshape(-1, x.shape[-1]).astype(table.dtype)
     if _on_cpu() and len(rows) >= 4 * table.shape[1]:  # as in training
         y = _wide_product(rows, as_written(table.T))
@@ -74,6 +106,11 @@ def group_einsum(
     return jnp.stack(heads, axis=2)[:, :, :, None]
 
 
+def slots_per_read(new_tokens: int) -> int:
+    """Paged attention's tile: a CPU pays for each unused slot, and an accelerator for each tile."""
+    return min(max(new_tokens, 64), 256) if _on_cpu() else 1024
+
+
 @jax.custom_jvp
 def _wide_product(x: Float[Array, "T D"], w: Float[Array, "D V"]) -> Float[Array, "T V"]:
     """x @ w, whose gradient for w transposes x first. XLA's own way takes twice as long."""
@@ -81,7 +118,7 @@ def _wide_product(x: Float[Array, "T D"], w: Float[Array, "D V"]) -> Float[Array
 
 
 @_wide_product.defjvp
-def _wide_change(at: tuple[Array, Array], by: tuple[Array, Array]) -> tuple[Array, Array]:
+def _wide_product_jvp(at: tuple[Array, Array], by: tuple[Array, Array]) -> tuple[Array, Array]:
     (x, w), (dx, dw) = at, by
     change = _einsum("td,dv->tv", dx, w) + _einsum("dt,dv->tv", as_written(x.T), dw)
     return _wide_product(x, w), change

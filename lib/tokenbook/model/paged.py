@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from tokenbook.model.matmul import group_einsum
+from tokenbook.core.errors import InputError
+from tokenbook.model.attention import Mask, attention_scores
+from tokenbook.model.matmul import group_einsum, slots_per_read
 
 
 class PagedLayer(NamedTuple):
-    """One layer's blocks, and the tables of the rows that are running."""
+    """One layer's blocks, and the block tables of the rows that are running."""
 
     keys: Float[Array, "N K P C"]
     values: Float[Array, "N K P C"]
@@ -35,6 +37,14 @@ class PagedLayer(NamedTuple):
             values=self.values.at[where].set(values, mode="drop"),
         )
 
+    def attend(
+        self, queries: Float[Array, "B H T C"], positions: Int[Array, "B T"], mask: Mask = None
+    ) -> Float[Array, "B H T C"]:
+        """Attend over each row's own blocks."""
+        if mask is not None:
+            raise InputError("A paged cache takes only the causal mask.")
+        return attend_paged(queries, self, positions)
+
     def read(self, entries: Int[Array, " E"]) -> tuple[Float[Array, "B K S C"], ...]:
         """The keys and the values behind these entries of each row's table, side by side."""
         _, K, _, C = self.keys.shape
@@ -50,20 +60,19 @@ class PagedLayer(NamedTuple):
 def attend_paged(
     queries: Float[Array, "B H T C"], cache: PagedLayer, positions: Int[Array, "B T"]
 ) -> Float[Array, "B H T C"]:
-    """Causal attention that reads the cache a few blocks at a time, with a running softmax.
+    """Paged attention: read the cache a few blocks at a time, with an online softmax.
 
     The loop ends at the longest row, so one compiled program serves every length.
     """
     B, H, T, C = queries.shape
     _, K, P, _ = cache.keys.shape
-    stride = min(max(_slots_per_read(T) // P, 1), cache.tables.shape[1])
-    grouped = (queries * C**-0.5).reshape(B, K, H // K, T, C)
+    stride = min(max(slots_per_read(T) // P, 1), cache.tables.shape[1])
 
     def add_blocks(i: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         old_top, total, mixed = sums
         keys, values = cache.read(i * stride + jnp.arange(stride))
-        mask = i * stride * P + jnp.arange(stride * P) <= positions[:, None, None, :, None]
-        scores = jnp.where(mask, group_einsum("bkgtc,bksc->bkgts", grouped, keys), -jnp.inf)
+        mask = i * stride * P + jnp.arange(stride * P) <= positions[:, :, None]
+        scores = attention_scores(queries, keys, mask)
         top = jnp.maximum(old_top, scores.max(axis=-1, keepdims=True))
         weights, rescale = jnp.exp(scores - top), jnp.exp(old_top - top)
         total = rescale * total + weights.sum(axis=-1, keepdims=True)
@@ -71,11 +80,6 @@ def attend_paged(
         return top, total, mixed
 
     zeros = jnp.zeros((B, K, H // K, T, 1))
-    nothing = zeros - jnp.inf, zeros, jnp.zeros(grouped.shape)
+    nothing = zeros - jnp.inf, zeros, jnp.zeros((B, K, H // K, T, C))
     _, total, mixed = jax.lax.fori_loop(0, positions.max() // (stride * P) + 1, add_blocks, nothing)
     return (mixed / total).reshape(B, H, T, C)
-
-
-def _slots_per_read(new_tokens: int) -> int:
-    """A CPU pays for each unused slot that it reads, and an accelerator for each turn of a loop."""
-    return min(max(new_tokens, 64), 256) if jax.default_backend() == "cpu" else 1024

@@ -1,4 +1,4 @@
-"""A model taken apart once, so that hot loops can pass it to plain `jax.jit`.
+"""A model as a pytree: split once into weights and structure, to pass to plain `jax.jit`.
 
 Taking an NNX module apart walks all its objects in Python, which can cost more than a small
 model's whole decode step.
@@ -6,15 +6,17 @@ model's whole decode step.
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 from flax import nnx
 
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import InputError, check_choice
+from tokenbook.model.matmul import StoredMatrix, Transposed, worth_transposing
 from tokenbook.model.packing import Packed
-from tokenbook.model.quantization import KINDS, Quantized, hold
+from tokenbook.model.quantization import KINDS, to_device
+from tokenbook.model.quantized_product import Quantized
 from tokenbook.model.transformer import Transformer
 
 Weights = dict[str, Any]  # arrays; in a quantised model, the matrices are `Quantized`
@@ -65,12 +67,27 @@ class SplitModel:
         """The memory that the weights take."""
         return sum(weight.nbytes for weight in self.weights.values())
 
+    def for_few_tokens(self) -> Self:
+        """The same model, laid out for steps of 2 to 16 tokens. Each matrix is copied once."""
+        matrices = {
+            name: w
+            for name, w in self.weights.items()
+            if name.startswith("blocks.") and isinstance(w, jax.Array) and w.ndim == 2
+        }
+        # A notebook may have replaced a weight, so each copy is kept beside its original.
+        copies = vars(self).setdefault("_transposed", {})
+        new = {n: w for n, w in matrices.items() if n not in copies or copies[n][0] is not w}
+        if new and not worth_transposing(list(new.values())):
+            return self
+        copies |= {name: (w, Transposed(w.T)) for name, w in new.items()}
+        return replace(self, weights=self.weights | {name: copies[name][1] for name in matrices})
+
 
 def split(model: Any) -> SplitModel:
     """Take apart a `Transformer`, or any module with a `config`. The result shares its arrays."""
     graph, state = nnx.split(model)
     names = tuple(".".join(map(str, path)) for path, _ in nnx.to_flat_state(state))
-    leaves, definition = jax.tree.flatten(state, lambda node: isinstance(node, Quantized))
+    leaves, definition = jax.tree.flatten(state, lambda node: isinstance(node, StoredMatrix))
     weights = dict(zip(names, leaves, strict=True))
     return SplitModel(weights, model.config, _structure(graph, definition, names))
 
@@ -80,10 +97,10 @@ def quantize_model(model: SplitModel, kind: str) -> SplitModel:
     check_choice("quantize", kind, KINDS)
     if model.quantization:
         raise InputError(f"This model is already {model.quantization}. Start from the original.")
-    weights = {name: hold(name, w, model.dtype, kind) for name, w in model.weights.items()}
+    weights = {name: to_device(name, w, model.dtype, kind) for name, w in model.weights.items()}
     return replace(model, weights=weights)
 
 
-def outline(config: ModelConfig) -> SplitModel:
-    """A model whose weights are only shapes: it takes no memory, and real ones can be put in."""
+def abstract_model(config: ModelConfig) -> SplitModel:
+    """An abstract model: its weights are only shapes, so it takes no memory until filled in."""
     return split(nnx.eval_shape(lambda: Transformer(config, nnx.Rngs(0))))

@@ -1,18 +1,19 @@
-"""The one transformer that training, prefill and decode all run."""
+"""The transformer: the one forward pass that training, prefill and decode all run."""
+
+from collections.abc import Iterable
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.model.attention import Attention
-from tokenbook.model.cache import Cache
+from tokenbook.model.attention import Attention, Cache, Mask
 from tokenbook.model.layers import FeedForward, Norm, random_weights
 from tokenbook.model.matmul import score_rows
 
 
 class Block(nnx.Module):
-    """Attention and then a feed-forward layer, each adding its result to the residual stream."""
+    """A pre-norm block: attention and then the MLP, each added to the residual stream."""
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         self.attention_norm = Norm(config)
@@ -21,15 +22,35 @@ class Block(nnx.Module):
         self.feed_forward = FeedForward(config, rngs)
 
     def __call__(
-        self, x: Float[Array, "B T D"], positions: Int[Array, "B T"], cache: Cache | None
+        self,
+        x: Float[Array, "B T D"],
+        positions: Int[Array, "B T"],
+        cache: Cache | None = None,
+        mask: Mask = None,
     ) -> tuple[Float[Array, "B T D"], Cache | None]:
-        mixed, cache = self.attention(self.attention_norm(x), positions, cache)
+        mixed, cache = self.attention(self.attention_norm(x), positions, cache, mask)
         x = x + mixed
         return x + self.feed_forward(self.feed_forward_norm(x)), cache
 
 
+def run_blocks(
+    blocks: Iterable[Block],
+    x: Float[Array, "B T D"],
+    positions: Int[Array, "B T"],
+    cache: tuple[Cache, ...] | None = None,
+    mask: Mask = None,
+) -> tuple[Float[Array, "B T D"], tuple[Cache, ...]]:
+    """Pass the residual stream through each block, with that layer's KV cache if there is one."""
+    written = []
+    for layer, block in enumerate(blocks):
+        x, layer_cache = block(x, positions, cache[layer] if cache else None, mask)
+        if layer_cache is not None:
+            written.append(layer_cache)
+    return x, tuple(written)
+
+
 class Transformer(nnx.Module):
-    """A decoder-only transformer: token ids in, scores for each next token out."""
+    """A decoder-only transformer: token ids in, logits for each next token out."""
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         V, D = config.vocab_size, config.width
@@ -46,24 +67,27 @@ class Transformer(nnx.Module):
         x, _ = self.hidden(tokens, jnp.arange(tokens.shape[1])[None])
         return self.logits(x)
 
+    def embed(self, tokens: Int[Array, "B T"], positions: Int[Array, "B T"]) -> Float[Array, "B T D"]:
+        """The input of the first block: each token's row of the embedding."""
+        return self.add_positions(self.embedding[...][tokens].astype(jnp.float32), positions)
+
+    def add_positions(
+        self, x: Float[Array, "B T D"], positions: Int[Array, "B T"]
+    ) -> Float[Array, "B T D"]:
+        """Add learned position embeddings. With RoPE there are none: attention rotates instead."""
+        return x if self.position_embedding is None else x + self.position_embedding[...][positions]
+
     def hidden(
         self,
         tokens: Int[Array, "B T"],
         positions: Int[Array, "B T"],
         cache: tuple[Cache, ...] | None = None,
+        mask: Mask = None,
     ) -> tuple[Float[Array, "B T D"], tuple[Cache, ...]]:
-        """The residual stream after the last block, and the cache with these tokens added."""
-        x = self.embedding[...][tokens].astype(jnp.float32)
-        if self.position_embedding is not None:
-            x = x + self.position_embedding[...][positions]
-        written = []
-        for layer, block in enumerate(self.blocks):
-            x, layer_cache = block(x, positions, cache[layer] if cache else None)
-            if layer_cache is not None:
-                written.append(layer_cache)
-        return x, tuple(written)
+        """The hidden states after the last block, and the cache with these tokens added."""
+        return run_blocks(self.blocks, self.embed(tokens, positions), positions, cache, mask)
 
     def logits(self, x: Float[Array, "B T D"]) -> Float[Array, "B T V"]:
-        """Score every token of the vocabulary against the residual stream."""
+        """The LM head: score every token of the vocabulary against the hidden states."""
         table = self.embedding if self.head is None else self.head
         return score_rows(self.norm(x), table[...])

@@ -14,7 +14,6 @@ from tokenbook.inference.sampling import Sampling, Settings, sample, stack
 from tokenbook.model.cache import KVCache, LayerCache, empty_cache
 from tokenbook.model.paged import PagedLayer
 from tokenbook.model.splitting import SplitModel
-from tokenbook.model.transposing import for_few_tokens
 
 
 class Row(NamedTuple):
@@ -65,7 +64,7 @@ class Runner:
         max_batch: int,
         chunk: int,
     ) -> None:
-        self.model = for_few_tokens(model) if max_batch > 1 else model
+        self.model = model.for_few_tokens() if max_batch > 1 else model
         self.vocab_size = vocab_size
         self.max_batch, self.chunk, self.no_block = max_batch, chunk, blocks
         self.table_size = min(-(-model.config.window // block_size), blocks)

@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.model.splitting import SplitModel, Weights, outline
+from tokenbook.model.splitting import SplitModel, Weights, abstract_model
 from tokenbook.model.transformer import Block, Transformer
 
 
@@ -30,14 +30,14 @@ def around(model: SplitModel, middle: Callable[[Array, Array], Array]) -> Transf
     """The model with `middle(x, positions)` in place of all its blocks. It keeps no cache."""
     ends = {name: w for name, w in model.weights.items() if not name.startswith("blocks.")}
     transformer = _shell(model.config, ends)
-    transformer.blocks = nnx.List([lambda x, positions, _: (middle(x, positions), None)])  # type: ignore[list-item]
+    transformer.blocks = nnx.List([lambda x, positions, *_: (middle(x, positions), None)])  # type: ignore[list-item]
     return transformer
 
 
 def _shell(config: ModelConfig, weights: Weights) -> Transformer:
     """A model of one block, in which every weight that is not given is only a shape."""
-    empty = _outline(replace(config, layers=1))
+    empty = _abstract_model(replace(config, layers=1))
     return replace(empty, weights=empty.weights | weights).merge()
 
 
-_outline = functools.cache(outline)
+_abstract_model = functools.cache(abstract_model)

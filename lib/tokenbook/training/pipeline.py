@@ -60,7 +60,7 @@ class StagedModel(SplitModel):
             )
 
         def one_block(x: Array, weights: Weights) -> tuple[Array, None]:
-            return as_block(self.config, weights)(x, positions, None)[0], None
+            return as_block(self.config, weights)(x, positions)[0], None
 
         @jax.shard_map(mesh=self.mesh, in_specs=(P("stage"), P()), out_specs=P())
         def on_device(own: Weights, microbatches: Array) -> Array:

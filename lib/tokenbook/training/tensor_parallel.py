@@ -68,7 +68,7 @@ def split_block(
 ) -> Float[Array, "B T D"]:
     """A block, as one device of the "tensor" axis runs it."""
     block = as_block(narrowed(config, jax.lax.axis_size("tensor")), own_weights(config, stored))
-    mixed, _ = block.attention(block.attention_norm(x), positions, None)
+    mixed, _ = block.attention(block.attention_norm(x), positions)
     x = x + jax.lax.psum(mixed, "tensor")
     return x + jax.lax.psum(block.feed_forward(block.feed_forward_norm(x)), "tensor")
 
