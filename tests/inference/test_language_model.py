@@ -5,7 +5,7 @@ import pytest
 from support import GPT, LLAMA, random_lm
 from tokenbook.core import FormatError, InputError, WindowError
 from tokenbook.inference import Completion, Sampling, time_generation
-from tokenbook.inference.generation import Reply
+from tokenbook.inference.detokenizer import Detokenizer
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_an_end_token_finishes_the_reply_and_is_left_out(lm):
     ],
 )
 def test_stop_strings_and_limits(lm, limit, text, used, reason):
-    tokens, reply = list("好 END!".encode()), Reply(lm.tokenizer, limit, (), ["never", "END"])
+    tokens, reply = list("好 END!".encode()), Detokenizer(lm.tokenizer, limit, (), ["never", "END"])
     while not reply.finish_reason:
         reply.add(tokens[len(reply.token_ids)])
     assert reply.completion() == Completion(text, tokens[:used], reason)

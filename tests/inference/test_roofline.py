@@ -13,7 +13,7 @@ from tokenbook.core.errors import InputError
 from tokenbook.inference import roofline, steps
 from tokenbook.inference.roofline import Roofline, Work, cache_bytes, measure_roofline, step_work
 from tokenbook.model import ModelConfig, empty_cache
-from tokenbook.model.splitting import outline
+from tokenbook.model.splitting import abstract_model
 
 LLAMA = ModelConfig(
     vocab_size=53, width=20, layers=3, heads=6, kv_heads=2, head_size=4, hidden_width=28, window=32
@@ -39,7 +39,7 @@ def product_flops(jaxpr):
 
 @pytest.mark.parametrize(("config", "tokens"), [(LLAMA, 1), (GPT2, 5), (UNTIED, 7)])
 def test_work_is_that_of_the_traced_step(config, tokens):
-    model, cache, zeros = outline(config), empty_cache(config, 2, 11), np.zeros(2, np.int32)
+    model, cache, zeros = abstract_model(config), empty_cache(config, 2, 11), np.zeros(2, np.int32)
     traced = steps.prefill.trace(model, cache, np.zeros((2, tokens), np.int32), zeros, zeros)
     looked_up = {"position_embedding"} | (set() if config.tied_head else {"embedding"})
     matrices = [w for name, w in model.weights.items() if w.ndim == 2 and name not in looked_up]

@@ -12,10 +12,10 @@ from support import run_python
 from tokenbook.model import kernel
 from tokenbook.model.matmul import matmul
 from tokenbook.model.quantization import quantize_matrix
-from tokenbook.model.quantized_product import jax_product
+from tokenbook.model.quantized_product import jax_product, kernel_product
 
 KINDS = ["int8", "int4"]
-product = jax.jit(kernel.kernel_product)
+product = jax.jit(kernel_product)
 needs_kernel = pytest.mark.usefixtures("built")
 
 

@@ -1,6 +1,7 @@
 """Each detour gives the plain product, and the plain product's gradient."""
 
 import gc
+import weakref
 from dataclasses import replace
 
 import jax
@@ -10,9 +11,7 @@ import pytest
 
 from support import oracle_logits, random_model
 from tokenbook.inference import steps
-from tokenbook.model import transposing
-from tokenbook.model.matmul import group_einsum, matmul, score_rows
-from tokenbook.model.transposing import Transposed, for_few_tokens
+from tokenbook.model.matmul import Transposed, group_einsum, matmul, score_rows
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU transposes")
 
@@ -59,21 +58,21 @@ def test_group_einsum(axes, last, T):
 
 @on_cpu
 def test_a_transposed_copy_is_made_once_follows_its_original_and_goes_with_it():
-    gc.collect()
-    model, name, held = random_model(), "blocks.0.attention.out.weight", len(transposing._copies)
+    model, name = random_model(), "blocks.0.attention.out.weight"
     model = replace(model, weights=jax.tree.map(jnp.copy, model.weights))
-    first = for_few_tokens(model).weights[name]
-    assert isinstance(first, Transposed) and for_few_tokens(model).weights[name] is first
+    first = model.for_few_tokens().weights[name]
+    assert isinstance(first, Transposed) and model.for_few_tokens().weights[name] is first
     model.weights[name] = -model.weights[name]
-    logits = steps.forward(for_few_tokens(model), np.array([[5, 9, 2]]))[0]
+    logits = steps.forward(model.for_few_tokens(), np.array([[5, 9, 2]]))[0]
     np.testing.assert_allclose(logits, oracle_logits(model, [5, 9, 2]), atol=1e-4)
+    copy = weakref.ref(model.for_few_tokens().weights[name].stored)
     del model
     gc.collect()
-    assert len(transposing._copies) == held
+    assert copy() is None
 
 
 @on_cpu
 def test_no_copy_is_made_when_memory_is_short(monkeypatch):
-    monkeypatch.setattr(transposing, "free_memory", lambda: 1000)
+    monkeypatch.setattr("tokenbook.model.matmul.free_memory", lambda: 1000)
     model = random_model(seed=77)
-    assert for_few_tokens(model) is model
+    assert model.for_few_tokens() is model

@@ -17,8 +17,8 @@ from tokenbook.model import empty_cache, folder, kernel, split
 from tokenbook.model.inspection import attention_maps
 from tokenbook.model.matmul import matmul
 from tokenbook.model.packing import Packed
-from tokenbook.model.quantization import Quantized, quantize_matrix
-from tokenbook.model.quantized_product import float_product, jax_product
+from tokenbook.model.quantization import quantize_matrix
+from tokenbook.model.quantized_product import Quantized, float_product, jax_product
 from tokenbook.model.splitting import quantize_model
 from tokenbook.training import bits_per_byte
 

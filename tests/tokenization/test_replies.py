@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import tokenbook
 from tokenbook.cli import app
-from tokenbook.inference.generation import Reply
+from tokenbook.inference.detokenizer import Detokenizer
 from tokenbook.serving import Engine, EngineConfig, Server
 from tokenbook.tokenization.transcript import chat_ids
 from tokenizer_layouts import CHATML, byte_level, llama, loaded, user, write
@@ -87,7 +87,7 @@ def test_in_the_commands(folder):
 def test_indentation_stays_and_stop_strings_work(tmp_path, template, written, stop, text):
     tokenizer = loaded(byte_level(), tmp_path, chat_template=template)
     tokens = tokenizer.encode(written, allow_special=True)
-    reply = Reply(tokenizer, len(tokens), (), stop, chat_ids(tokenizer, CHAT))
+    reply = Detokenizer(tokenizer, len(tokens), (), stop, chat_ids(tokenizer, CHAT))
     while not reply.finish_reason:
         reply.add(tokens[len(reply.token_ids)])
     assert reply.completion().text == text

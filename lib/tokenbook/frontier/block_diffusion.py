@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
@@ -19,12 +18,13 @@ from tokenbook.frontier.self_speculation import (
     Draft,
     Drafted,
     Summaries,
-    opening,
     padded,
+    prompt_ids,
     summarise,
 )
 from tokenbook.frontier.stack import block_flops, nearby
 from tokenbook.model.splitting import SplitModel
+from tokenbook.training.step import cross_entropy, masked_mean
 
 BLOCK = 8  # K
 SPACING = 16  # training takes one block for every so many bytes
@@ -65,8 +65,7 @@ def diffusion_loss(model: SplitModel, batch: Batch) -> Float[Array, ""]:
     blt, ids, (B, T) = model.merge(), batch.windows[:, :-1], batch.windows[:, 1:].shape
     entropy, x = batch.guide and next_byte_entropy(batch.guide, ids), blt.encode(ids)
     summaries = blt.summarise(x, blt.ends(x, entropy), entropy)
-    surprise = optax.softmax_cross_entropy_with_integer_labels
-    usual = surprise(blt.decode(x + summaries), batch.windows[:, 1:]).mean()
+    usual = cross_entropy(blt.decode(x + summaries), batch.windows[:, 1:]).mean()
 
     where, how_many, which = jax.random.split(jax.random.key(batch.seed), 3)
     after = jax.random.randint(where, (B, T // SPACING), 0, T - BLOCK + 1)
@@ -74,8 +73,8 @@ def diffusion_loss(model: SplitModel, batch: Batch) -> Float[Array, ""]:
     blocks = batch.windows[jnp.arange(B)[:, None, None], places]
     share = jax.random.uniform(how_many, (*after.shape, 1))
     hidden = jax.random.uniform(which, blocks.shape) < share
-    losses = surprise(blt.restore(x, summaries, after, blocks, hidden), blocks)
-    return usual + (losses * hidden).sum() / jnp.maximum(hidden.sum(), 1)
+    losses = cross_entropy(blt.restore(x, summaries, after, blocks, hidden), blocks)
+    return usual + masked_mean(losses, hidden)
 
 
 def train_diffusion(
@@ -114,7 +113,7 @@ def fill_block(
 
 def diffuse(blt: Entrant, prompt: bytes, count: int, passes: int = 4) -> Drafted:
     """Write block by block, with one global call for each. Nothing checks the result."""
-    ids, blocks = opening(blt, prompt, count), range(0, count, BLOCK)
+    ids, blocks = prompt_ids(blt, prompt, count), range(0, count, BLOCK)
     for written in blocks:
         ids += fill_block(blt, ids, summarise(blt, ids), count - written, passes)[0]
     return Drafted(bytes(ids[len(prompt) + 1 :]), len(blocks), len(blocks) * passes)
@@ -127,7 +126,7 @@ def block_bits(blt: Entrant, prompt: bytes, block: bytes, passes: int) -> float:
     """
     check_integer("passes", passes, 1, BLOCK)
     check_integer("The block's length", len(block), BLOCK, BLOCK)
-    ids, truth = opening(blt, prompt, BLOCK), np.array(list(block), np.int32)
+    ids, truth = prompt_ids(blt, prompt, BLOCK), np.array(list(block), np.int32)
     summaries, hidden, bits = summarise(blt, ids), np.ones(BLOCK, bool), 0.0
     for left in range(passes, 0, -1):
         chances = block_chances(blt, ids, summaries, truth, hidden)

@@ -11,7 +11,8 @@ from tokenbook.core.errors import InputError, WindowError
 from tokenbook.frontier.image_codes import ImageCodec
 from tokenbook.frontier.stack import shape
 from tokenbook.inference.decoder import CachedDecoder
-from tokenbook.inference.sampling import Sampling, sample, stack
+from tokenbook.inference.generation import generate_tokens
+from tokenbook.inference.sampling import Sampling, seeded_rows
 from tokenbook.model.splitting import SplitModel
 from tokenbook.tokenization.base import Tokenizer
 from tokenbook.training.fitting import fit
@@ -79,10 +80,12 @@ class Painter:
         if isinstance(captions, str) or not len(captions):
             raise InputError("Give a list of one or more captions.")
         cells, words = self.grid[0] * self.grid[1], self.tokenizer.vocab_size
-        how = [Sampling(temperature=temperature, seed=seed + i) for i in range(len(captions))]
-        decoder, settings, codes = CachedDecoder(self.model, len(captions)), stack(how), []
-        rows = caption_ids(self.tokenizer, captions, self.model.config.window - cells)
-        for step in range(cells):
-            codes.append(np.asarray(sample(decoder.feed(rows.tolist())[:, words:], settings, step)))
-            rows = words + codes[-1][:, None]
-        return self.codec.decode(np.stack(codes, axis=1).reshape(-1, *self.grid))
+        rows = caption_ids(self.tokenizer, captions, self.model.config.window - cells).tolist()
+        how = seeded_rows(Sampling(temperature=temperature, seed=seed), len(rows))
+
+        def codes_only(written: list[int], logits: np.ndarray) -> np.ndarray:
+            return np.where(np.arange(len(logits)) >= words, logits, -np.inf)
+
+        decoder = CachedDecoder(self.model, len(rows))
+        ids = list(generate_tokens(decoder.feed, rows, [cells] * len(rows), how, codes_only))
+        return self.codec.decode(np.stack(ids, axis=1).reshape(-1, *self.grid) - words)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int
 
 from tokenbook.core.config import ModelConfig
@@ -17,8 +16,9 @@ from tokenbook.frontier.byte_transformer import BYTES, next_byte_entropy
 from tokenbook.frontier.stack import transformer_flops
 from tokenbook.model.splitting import SplitModel
 from tokenbook.tokenization.base import Tokenizer
-from tokenbook.training.fitting import Loss, fit
+from tokenbook.training.fitting import fit
 from tokenbook.training.sizes import TrainConfig
+from tokenbook.training.step import Loss, cross_entropy
 
 STEP_TOKENS = 1024
 Guide = SplitModel | None
@@ -69,7 +69,7 @@ def logits(model: SplitModel, guide: Guide, ids: Int[Array, "B T"]) -> Float[Arr
 def next_token_loss(model: SplitModel, batch: Batch) -> Float[Array, ""]:
     """The mean surprise at each token, in nats."""
     scores = logits(model, batch.guide, batch.windows[:, :-1])
-    return optax.softmax_cross_entropy_with_integer_labels(scores, batch.windows[:, 1:]).mean()
+    return cross_entropy(scores, batch.windows[:, 1:]).mean()
 
 
 def forward_flops(model: SplitModel) -> float:
@@ -148,9 +148,7 @@ def _measure(
     model: SplitModel, guide: Guide, windows: Int[Array, "B T+1"], predict: Callable[..., Array]
 ) -> tuple[Array, Array]:
     ids, module = windows[:, :-1], model.merge()
-    nats = optax.softmax_cross_entropy_with_integer_labels(
-        predict(model, guide, ids), windows[:, 1:]
-    )
+    nats = cross_entropy(predict(model, guide, ids), windows[:, 1:])
     if not isinstance(module, BLT):
         return nats, ids >= 0
     entropy = None if guide is None else next_byte_entropy(guide, ids)

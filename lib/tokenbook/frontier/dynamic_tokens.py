@@ -12,7 +12,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
@@ -21,6 +20,7 @@ from tokenbook.core.errors import InputError, check_integer
 from tokenbook.frontier.phrases import LONGEST, Composer, Phrase, Phrases, read_vectors
 from tokenbook.model.splitting import SplitModel
 from tokenbook.tokenization.base import check_ids
+from tokenbook.training.step import cross_entropy
 
 
 def merge_batch(rows: Sequence[Sequence[int]], merges: int) -> list[list[Phrase]]:
@@ -96,4 +96,4 @@ def continuation_logits(embedder: SplitModel, batch: Prompted) -> Float[Array, "
 def continuation_loss(embedder: SplitModel, batch: Prompted) -> Float[Array, ""]:
     """For `fit`. The gradient flows through the frozen model, and changes only the embedder."""
     scores = continuation_logits(embedder, batch)
-    return optax.softmax_cross_entropy_with_integer_labels(scores, batch.continuations).mean()
+    return cross_entropy(scores, batch.continuations).mean()

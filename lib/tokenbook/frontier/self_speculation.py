@@ -15,7 +15,9 @@ from jaxtyping import Array, Bool, Float, Int
 from tokenbook.core.errors import WindowError, check_integer
 from tokenbook.frontier.byte_transformer import START, next_byte_entropy
 from tokenbook.frontier.contest import Entrant, Guide
-from tokenbook.inference.sampling import Sampling, sample, stack
+from tokenbook.inference.decoder import Rows
+from tokenbook.inference.generation import generate_tokens
+from tokenbook.inference.sampling import Sampling
 from tokenbook.model.splitting import SplitModel
 
 GREEDY = Sampling(temperature=0)
@@ -46,13 +48,17 @@ class Drafted(NamedTuple):
 
 def generate(blt: Entrant, prompt: bytes, count: int, how: Sampling = GREEDY) -> Written:
     """The plain loop: the decoder writes a byte, and the global model runs when a patch ends."""
-    ids, settings, calls = opening(blt, prompt, count), stack([how]), 0
-    for position in range(count):
-        if not position or patch_ends(blt, ids)[-1]:
-            summaries, calls = summarise(blt, ids), calls + 1
-        scores = np.asarray(_decode(blt.model, padded(blt, ids), summaries))[len(ids) - 1]
-        ids.append(sample(scores[None], settings, position).item())
-    return Written(bytes(ids[len(prompt) + 1 :]), calls)
+    ids: list[int] = []
+    summaries: list[Summaries] = []  # one for each global call
+
+    def feed(rows: Rows) -> Float[np.ndarray, "1 V"]:
+        ids.extend(rows[0])
+        if not summaries or patch_ends(blt, ids)[-1]:
+            summaries.append(summarise(blt, ids))
+        return np.asarray(_decode(blt.model, padded(blt, ids), summaries[-1]))[None, len(ids) - 1]
+
+    steps = generate_tokens(feed, [prompt_ids(blt, prompt, count)], [count], [how])
+    return Written(bytes(byte.item() for byte in steps), len(summaries))
 
 
 def draft_locally(blt: Entrant, ids: list[int], summaries: Summaries, count: int) -> Draft:
@@ -68,7 +74,7 @@ def speculate(
 ) -> Drafted:
     """Greedy `generate`'s bytes. One full pass keeps a draft's right start, and adds one byte."""
     check_integer("draft_bytes", draft_bytes, 1)
-    ids = opening(blt, prompt, count)
+    ids = prompt_ids(blt, prompt, count)
     goal, summaries, global_calls, local_calls = len(ids) + count, summarise(blt, ids), 1, 0
     while len(ids) < goal:
         draft, drafting = drafter(blt, ids, summaries, min(draft_bytes, goal - len(ids) - 1))
@@ -88,7 +94,7 @@ def replay(blt: Entrant, prompt: bytes, reply: bytes, draft_bytes: int = 8) -> l
     A guess is right if stale and fresh summaries choose alike, after the same bytes of `reply`.
     """
     check_integer("draft_bytes", draft_bytes, 1)
-    ids = [*opening(blt, prompt, len(reply)), *reply][:-1]
+    ids = [*prompt_ids(blt, prompt, len(reply)), *reply][:-1]
     best, rounds, last = best_bytes(blt, ids, summarise(blt, ids)), [], len(prompt)
     while last < len(ids):
         stale = summarise(blt, ids[: max(last, len(prompt) + 1)])
@@ -105,7 +111,7 @@ def muted(blt: Entrant) -> Entrant:
     return replace(blt, model=replace(blt.model, weights=weights))
 
 
-def opening(blt: Entrant, prompt: bytes, count: int) -> list[int]:
+def prompt_ids(blt: Entrant, prompt: bytes, count: int) -> list[int]:
     """The prompt's ids, once it is known that `count` more bytes fit."""
     check_integer("count", count, 0)
     if len(prompt) + count > (window := blt.model.config.window):

@@ -13,7 +13,9 @@ from jaxtyping import Array, Float, Int
 from tokenbook.core.errors import check_integer
 from tokenbook.frontier.byte_transformer import BYTES, START
 from tokenbook.frontier.stack import shape
-from tokenbook.inference.sampling import Sampling, sample, stack
+from tokenbook.inference.decoder import Rows
+from tokenbook.inference.generation import generate_tokens
+from tokenbook.inference.sampling import Sampling
 from tokenbook.model.layers import Linear, Norm, random_weights
 from tokenbook.model.splitting import SplitModel
 
@@ -141,9 +143,13 @@ def step(
 def generate(model: SplitModel, prompt: bytes, count: int, how: Sampling) -> Iterator[int]:
     """The next `count` bytes. There is no window to overflow."""
     check_integer("count", count, 0)
-    memory, settings = empty_memory(model.merge().config), stack([how])
-    for byte in START, *prompt:
-        logits, memory = step(model, np.array([byte]), memory)
-    for position in range(count):
-        yield (byte := int(sample(logits[:, :START], settings, position)[0]))
-        logits, memory = step(model, np.array([byte]), memory)
+    memory = empty_memory(model.merge().config)
+
+    def feed(rows: Rows) -> Float[Array, "1 V"]:
+        nonlocal memory
+        for byte in rows[0]:
+            logits, memory = step(model, np.array([byte]), memory)
+        return logits
+
+    for byte in generate_tokens(feed, [[START, *prompt]], [count], [how], vocab_size=START):
+        yield byte.item()

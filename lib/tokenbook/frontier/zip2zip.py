@@ -10,17 +10,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from tokenbook.core.errors import InputError, WindowError, check_integer
 from tokenbook.frontier.lzw import compress, decompress
 from tokenbook.frontier.phrases import LONGEST, Composer, Phrase, Phrases, read_vectors
-from tokenbook.inference.sampling import Sampling, sample, stack
+from tokenbook.inference.generation import generate_tokens
+from tokenbook.inference.sampling import Sampling
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Transformer
 from tokenbook.tokenization.base import check_ids
+from tokenbook.training.step import cross_entropy
 
 
 class Zip2Zip(nnx.Module):
@@ -81,7 +82,7 @@ def code_losses(model: SplitModel, batch: Zipped) -> Float[Array, "B T"]:
     Their sum is an upper bound on the text's loss: other codes could spell the same text.
     """
     scores = model.merge()(batch.phrases)
-    losses = optax.softmax_cross_entropy_with_integer_labels(scores, batch.targets)
+    losses = cross_entropy(scores, batch.targets)
     return jnp.where(batch.phrases.lengths > 0, losses, 0)
 
 
@@ -93,14 +94,17 @@ def zip_loss(model: SplitModel, batch: Zipped) -> Float[Array, ""]:
 def generate(model: SplitModel, prompt: Sequence[int], steps: int, how: Sampling) -> list[Phrase]:
     """The phrase that each step writes. A hypertoken is several tokens for one pass."""
     check_integer("steps", steps, 0)
-    V, T, settings = model.config.vocab_size, model.config.window, stack([how])
+    V, T = model.config.vocab_size, model.config.window
     if not (phrases := decompress(compress(check_ids(prompt, V), V), V)):
         raise InputError("The prompt is empty. Give at least a start token.")
     if (start := len(phrases)) + steps > T:
         raise WindowError(f"{start:,} codes and {steps:,} more exceed the window of {T:,}.")
-    for step in range(steps):
-        scores = _next(model, Phrases.of([phrases], T), len(phrases) - 1)
-        column = int(sample(scores, settings, step)[0])
+
+    def feed(_: object) -> Float[Array, "1 V+T"]:  # with no cache, it reads every phrase again
+        return _next(model, Phrases.of([phrases], T), len(phrases) - 1)
+
+    for columns in generate_tokens(feed, [[]], [steps], [how]):
+        column = columns.item()
         if (i := column - V) < 0:
             phrases.append((column,))
         else:

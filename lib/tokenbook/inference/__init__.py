@@ -1,11 +1,10 @@
 """Loading a model and generating from it: prefill, cached decode, sampling and stopping."""
 
-from tokenbook.inference.constraints import generate_constrained
 from tokenbook.inference.decoder import CachedDecoder
 from tokenbook.inference.decoder import UncachedDecoder as UncachedDecoder
+from tokenbook.inference.detokenizer import Completion, DraftCounts, TextStream
 from tokenbook.inference.forms import json_object, one_of
-from tokenbook.inference.generation import Completion, DraftCounts, TextStream
-from tokenbook.inference.language_model import LanguageModel
+from tokenbook.inference.language_model import LanguageModel, generate_constrained
 from tokenbook.inference.loading import load
 from tokenbook.inference.roofline import Roofline as Roofline
 from tokenbook.inference.roofline import cache_bytes as cache_bytes

@@ -3,18 +3,13 @@
 It fixes the form of a reply, and not its truth.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
-from tokenbook.core.errors import InputError, check_integer
-from tokenbook.inference.decoder import CachedDecoder
+from tokenbook.core.errors import InputError
 from tokenbook.inference.forms import Form
-from tokenbook.inference.generation import Completion, Reply
-from tokenbook.inference.language_model import LanguageModel, Prompt
-from tokenbook.inference.sampling import Sampling, sample, stack
 from tokenbook.tokenization.base import Tokenizer
 
 
@@ -24,7 +19,7 @@ class TokenMasks:
     def __init__(self, form: Form, tokenizer: Tokenizer, end_ids: Collection[int] = ()) -> None:
         if not isinstance(form, Form):
             raise InputError(f"Make the form with one_of or json_object. This is {form!r:.80}.")
-        self.form, self.size = form, tokenizer.vocab_size
+        self.form, self.tokenizer, self.size = form, tokenizer, tokenizer.vocab_size
         self.end_ids = [token for token in end_ids if token < self.size]
         self._masks: dict[int, np.ndarray] = {}
         # Most states allow few first bytes, so tokens are filed under theirs. The bytes of a
@@ -46,69 +41,22 @@ class TokenMasks:
             self._masks[state] = mask
         return self._masks[state]
 
-
-def generate_constrained(
-    lm: LanguageModel,
-    prompts: Sequence[Prompt],
-    form: Form,
-    max_new_tokens: int = 256,
-    sampling: Sampling | None = None,
-) -> list[Completion]:
-    """A reply in `form` to each prompt: greedy, unless `sampling` is given. Row i uses seed + i.
-
-    The finish reason is "stop" if the text is whole, and "length" if a limit cut it short.
-    """
-    if isinstance(prompts, str):
-        raise InputError("Give a list of prompts, even for one: [prompt].")
-    check_integer("max_new_tokens", max_new_tokens, 1)
-    masks, how = TokenMasks(form, lm.tokenizer, lm.end_ids), sampling or Sampling(temperature=0)
-    rows = [lm.prompt_ids(prompt) for prompt in prompts]
-    if not rows:
-        return []
-    limits = [min(max_new_tokens, lm.config.window - len(row)) for row in rows]
-    writers = [_Writer(masks, lm, limit) for limit in limits]
-    settings = stack([replace(how, seed=(how.seed + i) % 2**32) for i in range(len(rows))])
-    decoder, step = CachedDecoder(lm.model, len(rows)), 0
-    while not all(writer.done for writer in writers):
-        logits = np.asarray(decoder.feed(rows))[:, : masks.size]
-        logits = np.where([writer.allowed() for writer in writers], logits, -np.inf)
-        tokens = sample(logits, settings, step).tolist()
-        rows, step = [w.add(token) for w, token in zip(writers, tokens, strict=True)], step + 1
-    return [writer.completion() for writer in writers]
-
-
-class _Writer:
-    """One reply, and the state of the form that it has reached."""
-
-    def __init__(self, masks: TokenMasks, lm: LanguageModel, limit: int) -> None:
-        self.masks, self.form, self.tokenizer = masks, masks.form, lm.tokenizer
-        self.reply, self.state = Reply(lm.tokenizer, limit, lm.end_ids, None), 0
-
-    @property
-    def done(self) -> bool:
-        return bool(self.reply.finish_reason) or not self.form.moves[self.state]
-
-    def allowed(self) -> Bool[np.ndarray, " V"]:
-        if self.done:
-            return np.ones(self.masks.size, bool)  # its draw is ignored
-        mask = self.masks.allowed(self.state)
-        if not mask.any():
-            written = "".join(self.reply.pieces)
+    def __call__(self, tokens: list[int], logits: Float[np.ndarray, " V"]) -> np.ndarray:
+        """As a logits processor: rule out whatever cannot follow `tokens`."""
+        state = self._state(tokens)
+        if state is None or not self.form.moves[state]:
+            return logits  # this row has finished, and only waits for the rest of its batch
+        if not (mask := self.allowed(state)).any():
+            written = self.tokenizer.decode(tokens)
             raise InputError(f"The tokenizer has no token that continues {written!r} in this form.")
-        return mask
+        return np.where(np.pad(mask, (0, len(logits) - self.size)), logits, -np.inf)
 
-    def add(self, token: int) -> list[int]:
-        """Take a token, and return what the model must read next."""
-        if self.done:
-            return []
-        self.reply.add(token)
-        if token not in self.masks.end_ids:
-            for byte in self.tokenizer.token_bytes[token]:
-                self.state = self.form.moves[self.state][byte]
-        return [] if self.done else [token]
+    def is_complete(self, tokens: list[int]) -> bool:
+        """Whether nothing can follow. Where one choice starts another, an end token must tell."""
+        state = self._state(tokens)
+        return state is not None and not self.form.moves[state]
 
-    def completion(self) -> Completion:
-        # Where one choice starts another, only an end token shows that the short one was meant.
-        whole = self.reply.finish_reason == "stop" or not self.form.moves[self.state]
-        text = "".join(self.reply.pieces)
-        return Completion(text, self.reply.token_ids, "stop" if whole else "length")
+    def _state(self, tokens: list[int]) -> int | None:
+        if not set(self.end_ids).isdisjoint(tokens):
+            return None
+        return self.form.after(0, b"".join(self.tokenizer.token_bytes[token] for token in tokens))

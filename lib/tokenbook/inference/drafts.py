@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tokenbook.inference.decoder import CachedDecoder
-from tokenbook.inference.distributions import Chooser
+from tokenbook.inference.host_sampler import HostSampler
 from tokenbook.model.splitting import SplitModel
 
 
@@ -55,8 +55,8 @@ class LookupDrafter:
 class ModelDrafter:
     """Guesses by sampling from another model, until the text outgrows that model's window."""
 
-    def __init__(self, model: SplitModel, chooser: Chooser) -> None:
-        self.decoder, self.chooser = CachedDecoder(model), chooser
+    def __init__(self, model: SplitModel, sampler: HostSampler) -> None:
+        self.decoder, self.sampler = CachedDecoder(model), sampler
         self.held: list[int] = []  # the tokens in the cache, rejected guesses included
 
     def guess(self, text: Sequence[int], count: int) -> list[Guess]:
@@ -67,15 +67,15 @@ class ModelDrafter:
         unread, guesses = self._catch_up(text), []
         for _ in range(count):
             self.held += unread
-            q = self.chooser.distribution(np.asarray(self.decoder.feed([unread]))[0])
-            guesses.append(Guess(self.chooser.draw(q), q))
+            q = self.sampler.distribution(np.asarray(self.decoder.feed([unread]))[0])
+            guesses.append(Guess(self.sampler.draw(q), q))
             unread = [guesses[-1].token]
         return guesses
 
     def _catch_up(self, text: Sequence[int]) -> list[int]:
         """Forget the guesses that were rejected, and return the tokens that are still to read."""
         # A prompt may use spare ids that only the target has. Any stand-in will do for a guess.
-        text = np.minimum(text, self.chooser.vocab_size - 1).tolist()
+        text = np.minimum(text, self.sampler.vocab_size - 1).tolist()
         pairs = enumerate(zip(self.held, text[:-1], strict=False))
         kept = next((i for i, (a, b) in pairs if a != b), min(len(self.held), len(text) - 1))
         self.decoder.rewind([kept])

@@ -1,22 +1,25 @@
 """A model together with its tokenizer: text in, text out."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import FormatError, InputError, WindowError, check_integer
 from tokenbook.core.storage import StrPath, refuse_overwrite, replace_files, user_path
 from tokenbook.inference import steps
 from tokenbook.inference.buckets import pad_rows
+from tokenbook.inference.constraints import TokenMasks
 from tokenbook.inference.decoder import CachedDecoder, UncachedDecoder
-from tokenbook.inference.distributions import Chooser
+from tokenbook.inference.detokenizer import Completion, Detokenizer, DraftCounts, TextStream
 from tokenbook.inference.drafts import Drafter, LookupDrafter, ModelDrafter
-from tokenbook.inference.generation import Completion, Reply, TextStream, generate_tokens
-from tokenbook.inference.sampling import Sampling, stack
+from tokenbook.inference.forms import Form
+from tokenbook.inference.generation import generate_tokens, run_ahead
+from tokenbook.inference.host_sampler import HostSampler
+from tokenbook.inference.logits_processors import LogitsProcessor, chain
+from tokenbook.inference.sampling import Sampling, seeded_rows
 from tokenbook.inference.speculation import MAX_DRAFT_TOKENS, speculate
 from tokenbook.model.folder import model_files, saved_files
 from tokenbook.model.splitting import SplitModel, split
@@ -81,10 +84,16 @@ class LanguageModel:
         use_cache: bool = True,
         draft: Draft = None,
         draft_tokens: int = 4,
+        form: Form | None = None,
+        logits_processor: LogitsProcessor | None = None,
     ) -> Completion:
         """Continue `prompt`, which is text or token ids. `Sampling` explains the settings.
 
         Given the list from `encode_chat`, it writes a reply, which does not start with a space.
+
+        `form`, from `one_of` or `json_object`, constrains the text. `logits_processor` is a function
+        of the new tokens so far and the next logits, a NumPy array, that returns other logits. It
+        runs before the form and the temperature.
 
         `use_cache=False` runs the slow reference loop, which reads everything at every step.
 
@@ -95,7 +104,13 @@ class LanguageModel:
         """
         arguments = (prompt, max_new_tokens, temperature, top_k, top_p, seed, stop)
         return self.stream(
-            *arguments, min_p=min_p, use_cache=use_cache, draft=draft, draft_tokens=draft_tokens
+            *arguments,
+            min_p=min_p,
+            use_cache=use_cache,
+            draft=draft,
+            draft_tokens=draft_tokens,
+            form=form,
+            logits_processor=logits_processor,
         ).finish()
 
     def stream(
@@ -112,21 +127,28 @@ class LanguageModel:
         use_cache: bool = True,
         draft: Draft = None,
         draft_tokens: int = 4,
+        form: Form | None = None,
+        logits_processor: LogitsProcessor | None = None,
     ) -> TextStream:
         """`generate`, as pieces of text that arrive while it runs."""
         how = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed)
         check_integer("draft_tokens", draft_tokens, 1, MAX_DRAFT_TOKENS)
-        (row,), (reply,) = self._start([prompt], max_new_tokens, stop)
-        decoder = (CachedDecoder if use_cache else UncachedDecoder)(self.model)
+        (row,), (output,), processor = self.prepare(
+            [prompt], max_new_tokens, stop, form, logits_processor
+        )
         if draft is None:
-            loop = generate_tokens(decoder, [row], [reply], stack([how]), self.tokenizer.vocab_size)
-        elif isinstance(decoder, CachedDecoder):
-            chooser = Chooser(how, self.tokenizer.vocab_size)
-            drafter = self._drafter(draft, chooser)
-            loop = speculate(decoder, drafter, draft_tokens, row, reply, chooser)
-        else:
+            loop = self._generate([row], [output.limit], [how], processor, use_cache)
+            return TextStream((tokens.item() for tokens in loop), output)
+        if not use_cache:
             raise InputError("A draft needs the cache. Leave out draft or use_cache=False.")
-        return TextStream(loop, reply)
+        if processor:
+            raise InputError("A draft cannot be used with a form or a logits processor.")
+        sampler = HostSampler(how, self.tokenizer.vocab_size)
+        decoder, drafter = CachedDecoder(self.model), self._drafter(draft, sampler)
+        output.speculation = counts = DraftCounts()
+        return TextStream(
+            speculate(decoder, drafter, draft_tokens, row, output.limit, sampler, counts), output
+        )
 
     def generate_batch(
         self,
@@ -134,25 +156,31 @@ class LanguageModel:
         max_new_tokens: int = 64,
         sampling: Sampling | Sequence[Sampling] | None = None,
         stop: Stop = None,
+        *,
+        form: Form | None = None,
+        logits_processor: LogitsProcessor | None = None,
     ) -> list[Completion]:
         """Continue several prompts at once, each as `generate` would on its own.
 
         Give one `Sampling` for each prompt, or one for all, in which case row i uses seed + i.
         """
         if isinstance(prompts, str):
-            raise InputError("generate_batch takes a list of prompts. For one, use generate.")
+            raise InputError("Give a list of prompts, even for one: [prompt].")
         if not isinstance(sampling, Sequence):
-            how = sampling or Sampling()
-            sampling = [replace(how, seed=(how.seed + i) % 2**32) for i in range(len(prompts))]
+            sampling = seeded_rows(sampling or Sampling(), len(prompts))
         if len(sampling) != len(prompts):
             raise InputError(f"There are {len(prompts)} prompts and {len(sampling)} settings.")
         if not len(prompts):
             return []
-        rows, replies = self._start(prompts, max_new_tokens, stop)
-        decoder, vocab_size = CachedDecoder(self.model, len(rows)), self.tokenizer.vocab_size
-        for _ in generate_tokens(decoder, rows, replies, stack(sampling), vocab_size):
-            pass
-        return [reply.completion() for reply in replies]
+        rows, outputs, processor = self.prepare(
+            prompts, max_new_tokens, stop, form, logits_processor
+        )
+        loop = self._generate(rows, [output.limit for output in outputs], sampling, processor)
+        while not all(output.finish_reason for output in outputs):
+            for output, token in zip(outputs, next(loop).tolist(), strict=True):
+                if not output.finish_reason:
+                    output.add(token)
+        return [output.completion() for output in outputs]
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         """The tokens that the model reads for `prompt`, which must leave room for a reply."""
@@ -189,18 +217,45 @@ class LanguageModel:
         files = self.tokenizer.saved_files() | saved_files(self.model, ids)
         replace_files(folder, files, old_model + old_tokenizer)
 
-    def _start(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Stop
-    ) -> tuple[list[list[int]], list[Reply]]:
-        check_integer("max_new_tokens", max_new_tokens, 0)
-        rows = [self.prompt_ids(prompt) for prompt in prompts]
-        limits = [min(max_new_tokens, self.config.window - len(row)) for row in rows]
-        return rows, [
-            Reply(self.tokenizer, limit, self.end_ids, stop, row)
-            for row, limit in zip(rows, limits, strict=True)
-        ]
+    def prepare(
+        self,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int,
+        stop: Stop,
+        form: Form | None,
+        logits_processor: LogitsProcessor | None,
+    ) -> tuple[list[list[int]], list[Detokenizer], LogitsProcessor | None]:
+        """For a token loop: each prompt's ids, what collects its output, and the one processor.
 
-    def _drafter(self, draft: object, chooser: Chooser) -> Drafter:
+        :meta private:
+        """
+        check_integer("max_new_tokens", max_new_tokens, 0)
+        masks = None if form is None else TokenMasks(form, self.tokenizer, self.end_ids)
+        rows, outputs = [self.prompt_ids(prompt) for prompt in prompts], []
+        for row in rows:
+            limit = min(max_new_tokens, self.config.window - len(row))
+            ending = self.tokenizer, limit, self.end_ids, stop
+            # A form spells out its own leading space, even in a chat.
+            outputs.append(
+                Detokenizer(*ending, (), masks.is_complete) if masks else Detokenizer(*ending, row)
+            )
+        return rows, outputs, chain(logits_processor, masks)
+
+    def _generate(
+        self,
+        rows: list[list[int]],
+        limits: list[int],
+        sampling: Sequence[Sampling],
+        processor: LogitsProcessor | None,
+        use_cache: bool = True,
+    ) -> Iterator[Array]:
+        decoder = (CachedDecoder if use_cache else UncachedDecoder)(self.model, len(rows))
+        loop = generate_tokens(
+            decoder.feed, rows, limits, sampling, processor, self.tokenizer.vocab_size
+        )
+        return run_ahead(loop, decoder, max(limits)) if isinstance(decoder, CachedDecoder) else loop
+
+    def _drafter(self, draft: object, sampler: HostSampler) -> Drafter:
         if isinstance(draft, str) and draft == "lookup":
             return LookupDrafter(self.tokenizer.vocab_size)
         if not isinstance(draft, LanguageModel):
@@ -210,4 +265,21 @@ class LanguageModel:
                 "The draft model has another tokenizer, so its ids stand for other text. "
                 'Use a draft with the same tokenizer, or "lookup".'
             )
-        return ModelDrafter(draft.model, chooser)
+        return ModelDrafter(draft.model, sampler)
+
+
+def generate_constrained(
+    lm: LanguageModel,
+    prompts: Sequence[Prompt],
+    form: Form,
+    max_new_tokens: int = 256,
+    sampling: Sampling | None = None,
+    stop: Stop = None,
+) -> list[Completion]:
+    """Constrained decoding of a batch: `generate_batch` with a form, and greedy by default.
+
+    The finish reason is "stop" if the text is whole or met a stop string, and "length" at a limit.
+    """
+    check_integer("max_new_tokens", max_new_tokens, 1)
+    sampling = sampling or Sampling(temperature=0)
+    return lm.generate_batch(prompts, max_new_tokens, sampling, stop, form=form)

@@ -1,7 +1,7 @@
-"""From logits to one token. Every setting is an array, so changing one compiles nothing."""
+"""Sampling: from logits to one token. Every setting is an array, so changing one compiles nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -55,6 +55,11 @@ class Settings(NamedTuple):
     top_p: Float[Array, " B"]
     min_p: Float[Array, " B"]
     seed: Int[Array, " B"]
+
+
+def seeded_rows(sampling: Sampling, rows: int) -> list[Sampling]:
+    """The same settings for each row of a batch, except that row i has the seed + i."""
+    return [replace(sampling, seed=(sampling.seed + i) % 2**32) for i in range(rows)]
 
 
 def stack(rows: Sequence[Sampling]) -> Settings:
@@ -115,9 +120,12 @@ def _filter(logits: Array, weigh: Callable[[Array], Array], limit: Array, whole:
     )
 
 
-@jax.jit
-def sample(logits: Float[Array, "B V"], settings: Settings, step: ArrayLike) -> Int[Array, " B"]:
-    """Draw a token for each row. Its luck depends only on its own seed and on its `step`."""
+@jax.jit(static_argnames="vocab_size")
+def sample(
+    logits: Float[Array, "B V"], settings: Settings, step: ArrayLike, vocab_size: int | None = None
+) -> Int[Array, " B"]:
+    """Sample a token for each row, with a PRNG key made from that row's seed and its `step`."""
+    logits = logits[:, :vocab_size]  # some models pad their vocabulary with ids that have no text
 
     def draw(row: Array, seed: Array, step: Array) -> Array:
         return jax.random.categorical(jax.random.fold_in(jax.random.key(seed), step), row)

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from tokenbook.inference.decoder import CachedDecoder
-from tokenbook.inference.distributions import Chooser
+from tokenbook.inference.detokenizer import DraftCounts
 from tokenbook.inference.drafts import Drafter
-from tokenbook.inference.generation import DraftCounts, Reply
+from tokenbook.inference.host_sampler import HostSampler
 
 MAX_DRAFT_TOKENS = 64
 
@@ -31,30 +31,29 @@ def speculate(
     drafter: Drafter,
     draft_tokens: int,
     prompt: Sequence[int],
-    reply: Reply,
-    chooser: Chooser,
-) -> Iterator[None]:
-    """Add one token to the reply, and pause; repeat until it has finished."""
-    text, counts = list(prompt), DraftCounts()
-    reply.speculation = counts
-    while not reply.finish_reason:
-        room = reply.limit - len(reply.token_ids) - 1  # a pass adds a token of its own
-        guesses = drafter.guess(text, min(draft_tokens, room)) if reply.token_ids else []
+    limit: int,
+    sampler: HostSampler,
+    counts: DraftCounts,
+) -> Iterator[int]:
+    """Yield `limit` tokens. Each round drafts some, and verifies them in one pass of the target."""
+    text = list(prompt)
+    while (written := len(text) - len(prompt)) < limit:
+        room = limit - written - 1  # a pass adds a token of its own
+        guesses = drafter.guess(text, min(draft_tokens, room)) if written else []
         unread = text[decoder.lengths[0] :] + [guess.token for guess in guesses]
         logits = decoder.score(unread, draft_tokens + 1) if guesses else decoder.feed([unread])
         counts.target_passes += 1
         counts.drafted += len(guesses)
         for row, guess in zip(np.asarray(logits), [*guesses, None], strict=True):
-            p = chooser.distribution(row)
+            p = sampler.distribution(row)
             if guess is None:
-                token = chooser.draw(p)
+                token = sampler.draw(p)
             else:
-                token = accept_or_replace(guess.token, p, guess.q, chooser.random)
+                token = accept_or_replace(guess.token, p, guess.q, sampler.random)
             accepted = guess is not None and token == guess.token
             counts.accepted += accepted
             text.append(token)
-            reply.add(token)
-            yield
-            if reply.finish_reason or not accepted:
+            yield token
+            if not accepted:
                 break  # later rows were scored after a token that is not in the text
         decoder.rewind([len(text) - 1])

@@ -106,7 +106,9 @@ class Attention(nnx.Module):
         B, T, _ = x.shape
         queries, keys, values = self.project(x, positions)
         if cache is None:
-            mixed = attend(queries, keys, values, causal_mask(positions, T) if mask is None else mask)
+            mixed = attend(
+                queries, keys, values, causal_mask(positions, T) if mask is None else mask
+            )
         else:
             cache = cache.write(keys, values, positions)
             mixed = cache.attend(queries, positions, mask)

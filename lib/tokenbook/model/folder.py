@@ -16,8 +16,8 @@ from tokenbook.core.errors import FormatError, InputError
 from tokenbook.core.storage import json_bytes, read_json
 from tokenbook.model.hf_config import architecture, config_from_json, config_to_json
 from tokenbook.model.hf_weights import HEAD, is_spare, stored_as
-from tokenbook.model.quantization import hold
-from tokenbook.model.splitting import SplitModel, outline
+from tokenbook.model.quantization import to_device
+from tokenbook.model.splitting import SplitModel, abstract_model
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -77,7 +77,7 @@ def load_model(folder: Path, dtype: DTypeLike, quantize: str | None = None) -> S
     stored = _StoredTensors(folder)
     if config.layers > len(stored.unread):  # found out before building so many
         raise FormatError(f"{folder} has too few tensors for {config.layers:,} layers.")
-    model = outline(config)
+    model = abstract_model(config)
     weights = {}
     for name, slot in model.weights.items():
         pieces = []
@@ -96,7 +96,7 @@ def load_model(folder: Path, dtype: DTypeLike, quantize: str | None = None) -> S
                     f"{folder} holds a {HEAD} that differs from the embedding. "
                     "Set tie_word_embeddings to false in its config.json."
                 )
-        weights[name] = hold(name, weight, dtype, quantize)
+        weights[name] = to_device(name, weight, dtype, quantize)
     if extra := sorted(name for name in stored.unread if not is_spare(name)):
         raise FormatError(f"{folder} holds {extra[0]}, for which config.json has no place.")
     return replace(model, weights=weights)

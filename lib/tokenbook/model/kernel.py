@@ -10,8 +10,6 @@ import subprocess
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float
 
 from tokenbook.core.errors import warn
 from tokenbook.core.storage import cache_folder, replacing

@@ -1,14 +1,13 @@
 """Quantisation: floats become small integers, with a scale and an offset for each output of a matrix."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int, Int8
+from jaxtyping import Array, Float
 
 from tokenbook.core.errors import check_choice
 from tokenbook.model.packing import GROUP, STRIP, pack

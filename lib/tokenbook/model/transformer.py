@@ -67,7 +67,9 @@ class Transformer(nnx.Module):
         x, _ = self.hidden(tokens, jnp.arange(tokens.shape[1])[None])
         return self.logits(x)
 
-    def embed(self, tokens: Int[Array, "B T"], positions: Int[Array, "B T"]) -> Float[Array, "B T D"]:
+    def embed(
+        self, tokens: Int[Array, "B T"], positions: Int[Array, "B T"]
+    ) -> Float[Array, "B T D"]:
         """The input of the first block: each token's row of the embedding."""
         return self.add_positions(self.embedding[...][tokens].astype(jnp.float32), positions)
 

@@ -145,7 +145,7 @@ class Api:
             while (piece := await heard.get()) is not None:
                 if piece:
                     yield piece
-            if not request.reply.finish_reason:
+            if not request.output.finish_reason:
                 raise EngineStopped(self.worker.stopped or "The request was cancelled.")
 
         self.worker.submit(request, listen)

@@ -4,14 +4,18 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import cast
 
 import jax.numpy as jnp
+import numpy as np
 
 from tokenbook.core.blocks import BlockPool
-from tokenbook.core.errors import InputError, WindowError, check_integer
-from tokenbook.inference.generation import Completion, Reply
+from tokenbook.core.errors import InputError, WindowError
+from tokenbook.inference.detokenizer import Completion, Detokenizer
+from tokenbook.inference.forms import Form
 from tokenbook.inference.language_model import LanguageModel, Prompt, Stop
+from tokenbook.inference.logits_processors import LogitsProcessor, process_logits
 from tokenbook.inference.roofline import cache_bytes
 from tokenbook.inference.sampling import Sampling
 from tokenbook.model.devices import free_memory
@@ -31,12 +35,14 @@ class Request(Job):
         id: int,
         prompt: list[int],
         sampling: Sampling,
-        reply: Reply,
+        output: Detokenizer,
         arrived: float,
         cache_salt: str = "",
+        logits_processor: LogitsProcessor | None = None,
     ) -> None:
         super().__init__(prompt, salt=cache_salt)
-        self.id, self.sampling, self.reply = id, sampling, reply
+        self.id, self.sampling, self.output = id, sampling, output
+        self.logits_processor = logits_processor
         self.trace = RequestTrace(len(prompt), arrived)
 
     @property
@@ -47,19 +53,19 @@ class Request(Job):
     @property
     def text(self) -> str:
         """The reply so far."""
-        return "".join(self.reply.pieces)
+        return "".join(self.output.pieces)
 
     @property
     def token_ids(self) -> list[int]:
         """The new tokens so far."""
-        return list(self.reply.token_ids)
+        return list(self.output.token_ids)
 
     def completion(self) -> Completion:
         """The finished reply, as `generate` would return it."""
-        if not self.reply.finish_reason:
+        if not self.output.finish_reason:
             state = "was cancelled" if self.done else "has not finished: call engine.run()"
             raise InputError(f"Request {self.id} {state}. Its `text` holds the reply so far.")
-        return self.reply.completion()
+        return self.output.completion()
 
 
 class Engine:
@@ -115,12 +121,24 @@ class Engine:
         stop: Stop = None,
         *,
         cache_salt: str = "",
+        form: Form | None = None,
+        logits_processor: LogitsProcessor | None = None,
     ) -> Request:
         """Put a prompt, as text or token ids, in the queue. Nothing runs until `step` or `run`.
 
-        It shares cached prefixes only with requests that have the same `cache_salt`.
+        It shares cached prefixes only with requests that have the same `cache_salt`. `form` and
+        `logits_processor` are as for `generate`. If they raise an error, so does `step`, and this
+        request is cancelled.
         """
-        request = self.prepare(prompt, max_new_tokens, sampling, stop, cache_salt=cache_salt)
+        request = self.prepare(
+            prompt,
+            max_new_tokens,
+            sampling,
+            stop,
+            cache_salt=cache_salt,
+            form=form,
+            logits_processor=logits_processor,
+        )
         self.enqueue(request)
         return request
 
@@ -132,30 +150,31 @@ class Engine:
         stop: Stop,
         *,
         cache_salt: str = "",
+        form: Form | None = None,
+        logits_processor: LogitsProcessor | None = None,
     ) -> Request:
         """The first half of `submit`: check and tokenize. Any thread may call it."""
-        check_integer("max_new_tokens", max_new_tokens, 0)
         if not isinstance(sampling, Sampling | None):
             raise InputError(f"sampling must be a Sampling, not {sampling!r}.")
         if not isinstance(cache_salt, str):
             raise InputError(f"cache_salt must be text, not {type(cache_salt).__name__}.")
-        ids = self.lm.prompt_ids(prompt)
+        (ids,), (output,), processor = self.lm.prepare(
+            [prompt], max_new_tokens, stop, form, logits_processor
+        )
         if len(ids) >= self.window:
             raise WindowError(
                 f"The prompt has {len(ids):,} tokens, and the engine's cache of {self.window:,} "
                 "must also hold the reply. Shorten the prompt, or raise cache_tokens."
             )
-        limit = min(max_new_tokens, self.window - len(ids))
-        reply = Reply(self.lm.tokenizer, limit, self.lm.end_ids, stop, ids)
-        return Request(
-            next(self._ids), ids, sampling or Sampling(), reply, self.clock(), cache_salt
-        )
+        output.limit = min(output.limit, self.window - len(ids))
+        how = sampling or Sampling()
+        return Request(next(self._ids), ids, how, output, self.clock(), cache_salt, processor)
 
     def enqueue(self, request: Request) -> None:
         """The second half of `submit`."""
         self.scheduler.add(request)
-        if request.reply.finish_reason:  # it asked for no tokens
-            self._finish(request, request.reply.finish_reason)
+        if request.output.finish_reason:  # it asked for no tokens
+            self._finish(request, request.output.finish_reason)
 
     def cancel(self, request: Request) -> None:
         """Stop a request and free its blocks. If it is done already, nothing happens."""
@@ -197,30 +216,42 @@ class Engine:
     def stream(self, request: Request) -> Iterator[str]:
         """One piece of text for each of a request's tokens, stepping the engine as needed."""
         for sent in itertools.count():
-            while sent == len(request.reply.pieces) and not request.done and self.busy:
+            while sent == len(request.output.pieces) and not request.done and self.busy:
                 self.step()
-            if sent == len(request.reply.pieces):
+            if sent == len(request.output.pieces):
                 return
-            yield request.reply.pieces[sent]
+            yield request.output.pieces[sent]
 
     def _read(self, requests: list[Request], count: int) -> list[Request]:
         """Feed each request's next `count` tokens to the model. Those with no more draw a token."""
         rows = []
         for r in requests:
             unread = r.tokens[r.computed : r.computed + count]
-            rows.append(Row(unread, r.computed, r.table, r.sampling, len(r.reply.token_ids)))
+            written, samples = r.output.token_ids, r.pending == count
+            processor = partial(self._process, r) if samples and r.logits_processor else None
+            rows.append(
+                Row(unread, r.computed, r.table, r.sampling, len(written), processor, written)
+            )
         tokens, now, drew = self.runner.run(rows), self.clock(), []
         for request, token in zip(requests, tokens, strict=True):
             self.scheduler.advance(request, count)
             if request.pending:
                 continue
             request.tokens.append(token)
-            request.reply.add(token)
+            request.output.add(token)
             request.trace.token_times.append(now)
             drew.append(request)
-            if request.reply.finish_reason:
-                self._finish(request, request.reply.finish_reason)
+            if request.output.finish_reason:
+                self._finish(request, request.output.finish_reason)
         return drew
+
+    def _process(self, request: Request, tokens: list[int], logits: np.ndarray) -> np.ndarray:
+        """A processor that fails takes its own request out, so that the others can go on."""
+        try:
+            return process_logits(logits[None], [tokens], [request.logits_processor])[0]
+        except Exception:
+            self.cancel(request)
+            raise
 
     def _finish(self, request: Request, outcome: Outcome) -> None:
         self.scheduler.remove(request)

@@ -1,4 +1,4 @@
-"""The engine's arrays: the blocks themselves, and the one compiled step that uses them."""
+"""The model runner: the engine's blocks of KV cache, and the one compiled step that uses them."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,10 +7,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from tokenbook.inference.buckets import SMALLEST_PROMPT, bucket
-from tokenbook.inference.sampling import Sampling, Settings, sample, stack
+from tokenbook.inference.logits_processors import LogitsProcessor, process_logits
+from tokenbook.inference.sampling import Sampling, sample, stack
 from tokenbook.model.cache import KVCache, LayerCache, empty_cache
 from tokenbook.model.paged import PagedLayer
 from tokenbook.model.splitting import SplitModel
@@ -23,7 +24,9 @@ class Row(NamedTuple):
     start: int  # the position of the first of them
     table: Sequence[int]
     sampling: Sampling
-    drawn: int  # the tokens that it has drawn before, which with its seed fixes its luck
+    drawn: int  # the tokens that it has sampled before, which with its seed make its PRNG key
+    logits_processor: LogitsProcessor | None = None
+    written: Sequence[int] = ()  # those tokens, for the processor
 
 
 class Batch(NamedTuple):
@@ -33,22 +36,19 @@ class Batch(NamedTuple):
     tables: Int[Array, "B M"]
     start: Int[Array, " B"]
     last: Int[Array, " B"]
-    drawn: Int[Array, " B"]
-    settings: Settings
 
 
-@partial(jax.jit, donate_argnames="blocks", static_argnames="vocab_size")
+@partial(jax.jit, donate_argnames="blocks")
 def paged_step(
-    model: SplitModel, blocks: KVCache, batch: Batch, vocab_size: int
-) -> tuple[Int[Array, " B"], KVCache]:
-    """Read each row's tokens into its blocks, and draw the next. Decode is the case T = 1."""
+    model: SplitModel, blocks: KVCache, batch: Batch
+) -> tuple[Float[Array, "B V"], KVCache]:
+    """Read each row's tokens into its blocks, and score the next. Decode is the case T = 1."""
     transformer = model.merge()
     positions = batch.start[:, None] + jnp.arange(batch.tokens.shape[1])
     cache = tuple(PagedLayer(layer.keys, layer.values, batch.tables) for layer in blocks)
     x, cache = transformer.hidden(batch.tokens, positions, cache)
     logits = transformer.logits(jnp.take_along_axis(x, batch.last[:, None, None], axis=1))
-    tokens = sample(logits[:, 0, :vocab_size], batch.settings, batch.drawn)
-    return tokens, tuple(LayerCache(layer.keys, layer.values) for layer in cache)
+    return logits[:, 0], tuple(LayerCache(layer.keys, layer.values) for layer in cache)
 
 
 class Runner:
@@ -96,8 +96,12 @@ class Runner:
         for i, row in enumerate(rows):
             tokens[i, : len(row.tokens)] = row.tokens
             tables[i, : len(row.table)] = row.table
-        numbers = np.array([(row.start, len(row.tokens) - 1, row.drawn) for row in rows], np.int32)
+        start, last, drawn = np.array(
+            [(r.start, len(r.tokens) - 1, r.drawn) for r in rows], np.int32
+        ).T
+        batch = Batch._make(jax.device_put((tokens, tables, start, last)))
+        logits, self.blocks = paged_step(self.model, self.blocks, batch)
+        if any(processors := [row.logits_processor for row in rows]):
+            logits = process_logits(logits, [row.written for row in rows], processors)
         settings = stack([row.sampling for row in rows])
-        batch = Batch._make(jax.device_put((tokens, tables, *numbers.T, settings)))
-        chosen, self.blocks = paged_step(self.model, self.blocks, batch, self.vocab_size)
-        return chosen.tolist()
+        return sample(logits, settings, drawn, self.vocab_size).tolist()

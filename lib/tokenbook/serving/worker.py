@@ -76,7 +76,7 @@ class Worker:
                     while not self.stopped:
                         self._orders.get(block=not self.engine.busy)()
                 for request in self.engine.step():
-                    self._listeners[request](request.reply.pieces[-1])
+                    self._listeners[request](request.output.pieces[-1])
                     self._close_if_done(request)
         except Exception as error:  # the cache was donated to the failed step, so it is gone
             log.exception("The engine failed.")

@@ -6,7 +6,7 @@ examples, and which of their tokens count.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from tokenbook.core.errors import DivergedError, InputError
@@ -23,9 +22,16 @@ from tokenbook.model.transformer import Transformer
 from tokenbook.training.head_start import COUNTED_TOKENS, with_head_start
 from tokenbook.training.optimizer import make_optimizer
 from tokenbook.training.sizes import TrainConfig
-from tokenbook.training.step import TrainState, token_losses
-
-Loss = Callable[[SplitModel, Any], Float[Array, ""]]
+from tokenbook.training.step import (
+    Loss,
+    Trainable,
+    TrainState,
+    cross_entropy,
+    masked_mean,
+    token_losses,
+    train_step,
+    trainable_weights,
+)
 
 
 def answer_loss(
@@ -33,8 +39,7 @@ def answer_loss(
 ) -> Float[Array, ""]:
     """The mean loss on the tokens that are marked true. The others are read, and not predicted."""
     tokens, marked = batch
-    counted = marked[:, 1:]
-    return (token_losses(model, tokens) * counted).sum() / jnp.maximum(counted.sum(), 1)
+    return masked_mean(token_losses(model, tokens), marked[:, 1:])
 
 
 def target_loss(model: SplitModel, batch: tuple[Array, ...], **options: int) -> Float[Array, ""]:
@@ -43,9 +48,7 @@ def target_loss(model: SplitModel, batch: tuple[Array, ...], **options: int) -> 
     `batch` is tokens, targets and marks, and then any further inputs of the model.
     """
     tokens, targets, marked, *inputs = batch
-    logits = model.merge()(tokens, *inputs, **options)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-    return (losses * marked).sum() / jnp.maximum(marked.sum(), 1)
+    return masked_mean(cross_entropy(model.merge()(tokens, *inputs, **options), targets), marked)
 
 
 class Fitted(NamedTuple):
@@ -60,19 +63,23 @@ def fit(
     make_batch: Callable[[np.random.Generator, int], Any],
     config: TrainConfig,
     loss: Loss = answer_loss,
+    trainable: Collection[str] | None = None,
 ) -> Fitted:
     """Train a copy of `model` on `make_batch(random, step)`, for each of `config.steps` steps.
 
     `make_batch` decides the size of a batch. Each new shape compiles once. A head start counts the
-    tokens in the first array of each batch.
+    tokens in the first array of each batch. `trainable` names the weights that train, by default all.
     """
+    names = None if trainable is None else tuple(sorted(trainable))
+    if names is not None and not (names and set(names) <= model.weights.keys()):
+        raise InputError(f"trainable must list some of the model's weights, not {trainable!r:.80}.")
     random, recipe = np.random.default_rng(config.seed), replace(config, seed=0)
     batches: Iterator[Any] = (make_batch(random, step) for step in range(config.steps))
     if config.head_start:
         model, batches = _head_start(model, batches, config)
-    state, losses = _start(model, recipe), []
+    state, losses = _initial_state(model, recipe, names), []
     for step, batch in enumerate(batches):
-        state, value = _step(state, batch, recipe, loss)
+        state, value = train_step(state, batch, recipe, loss=loss, trainable=names)
         if not math.isfinite(value):
             raise DivergedError(f"The loss became {float(value)} at step {step + 1:,}.")
         losses.append(float(value))
@@ -98,17 +105,7 @@ def _head_start(
     return model, itertools.chain(counted, batches)
 
 
-@partial(jax.jit, static_argnames="config")
-def _start(model: SplitModel, config: TrainConfig) -> TrainState:
-    return TrainState(jax.tree.map(jnp.copy, model), make_optimizer(config).init(model.weights))
-
-
-@partial(jax.jit, static_argnames=("config", "loss"), donate_argnames="state")
-def _step(
-    state: TrainState, batch: Any, config: TrainConfig, loss: Loss
-) -> tuple[TrainState, Float[Array, ""]]:
-    value, gradients = jax.value_and_grad(loss)(state.model, batch)
-    weights = state.model.weights
-    updates, optimizer = make_optimizer(config).update(gradients.weights, state.optimizer, weights)
-    model = replace(state.model, weights=optax.apply_updates(weights, updates))
-    return TrainState(model, optimizer), value
+@partial(jax.jit, static_argnames=("config", "trainable"))
+def _initial_state(model: SplitModel, config: TrainConfig, trainable: Trainable) -> TrainState:
+    optimizer = make_optimizer(config).init(trainable_weights(model, trainable))
+    return TrainState(jax.tree.map(jnp.copy, model), optimizer)

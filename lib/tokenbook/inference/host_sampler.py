@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 from tokenbook.inference.sampling import Sampling, Settings, shape_logits, stack
 
 
-class Chooser:
-    """One reply's sampling settings and its stream of random numbers."""
+class HostSampler:
+    """A sampler on the host: one request's settings, and its own random generator."""
 
     def __init__(self, how: Sampling, vocab_size: int) -> None:
         self.settings, self.vocab_size = stack([how]), vocab_size

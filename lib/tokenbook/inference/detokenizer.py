@@ -1,0 +1,135 @@
+"""Detokenization while generating: from new tokens to text, and to a reason to finish."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tokenbook.inference.stops import StopFilter
+from tokenbook.tokenization.base import StreamDecoder, Tokenizer
+from tokenbook.tokenization.chat import starts_reply
+
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass
+class DraftCounts:
+    """The work behind a reply that was written with a draft."""
+
+    drafted: int = 0
+    """Tokens that were guessed."""
+    accepted: int = 0
+    """Guesses that were kept."""
+    target_passes: int = 0
+    """Runs of the main model, counting the prefill as one. With no draft, each token takes one."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What a model wrote after a prompt."""
+
+    text: str
+    """The new text, up to any stop string, without special tokens."""
+    token_ids: list[int]
+    """The new tokens: those that spell a stop string too, but not the end-of-text token."""
+    finish_reason: FinishReason
+    """Either "stop", after a stop string or an end-of-text token, or "length", at a limit."""
+    speculation: DraftCounts | None = field(default=None, compare=False)
+    """What the draft achieved, if there was one."""
+
+
+class _LeadingSpace:
+    """Drops the space that parts a chat reply from its prompt. Indentation stays."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._prefix = " " if tokenizer.adds_space else ""
+        self._held: str | None = ""
+
+    def add(self, text: str) -> str:
+        if self._held is None:
+            return text
+        self._held += text
+        if not self._held.strip(" "):
+            return ""
+        text, self._held = self._held.removeprefix(self._prefix), None
+        return text if text.startswith("  ") else text.removeprefix(" ")
+
+
+class Detokenizer:
+    """One row's output so far. It turns tokens into text and decides when to finish.
+
+    `is_complete` is a further stopping criterion, which sees all the new tokens.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        limit: int,
+        end_ids: Collection[int],
+        stop: str | Sequence[str] | None,
+        prompt: Sequence[int] = (),
+        is_complete: Callable[[list[int]], bool] = lambda token_ids: False,
+    ) -> None:
+        self.token_ids: list[int] = []
+        self.pieces: list[str] = []
+        self.finish_reason: FinishReason | None = None if limit else "length"
+        self.limit, self._end_ids, self._is_complete = limit, end_ids, is_complete
+        self.speculation: DraftCounts | None = None
+        self._decoder, self._stops = StreamDecoder(tokenizer), StopFilter(stop)
+        self._special = {token: name for name, token in tokenizer.special_ids.items()}
+        self._named_in_stops: set[str] = set()
+        self._leading_space = _LeadingSpace(tokenizer) if starts_reply(prompt) else None
+        if self._leading_space is None and tokenizer.eos_id is not None:
+            # A text that is allowed to run past its end should show where that was.
+            self._special.pop(tokenizer.eos_id, None)
+
+    def add(self, token: int) -> None:
+        """Take the next token, and append a piece of text, which may be empty."""
+        ended = token in self._end_ids
+        piece = ""
+        if not ended:
+            self.token_ids.append(token)
+            piece = self._visible(self._spell(token))
+            ended = self._is_complete(self.token_ids)
+        if ended or self._stops.stopped or len(self.token_ids) == self.limit:
+            piece += self._visible(self._decoder.finish()) + self._stops.finish()
+            self.finish_reason = "stop" if ended or self._stops.stopped else "length"
+        for name in self._named_in_stops:
+            piece = piece.replace(name, "")
+        self.pieces.append(piece)
+
+    def _spell(self, token: int) -> str:
+        """A special token has no text, except for a stop string that names it."""
+        if name := self._special.get(token):
+            if not any(name in stop for stop in self._stops.stops):
+                return ""
+            self._named_in_stops.add(name)
+        return self._decoder.add(token)
+
+    def _visible(self, text: str) -> str:
+        return self._stops.add(self._leading_space.add(text) if self._leading_space else text)
+
+    def completion(self) -> Completion:
+        """The result of a finished reply."""
+        assert self.finish_reason
+        return Completion(
+            "".join(self.pieces), self.token_ids, self.finish_reason, self.speculation
+        )
+
+
+class TextStream(Iterator[str]):
+    """One piece of text for each token. A piece is empty while a character or a stop is unsure."""
+
+    def __init__(self, tokens: Iterator[int], output: Detokenizer) -> None:
+        self._tokens, self._output = tokens, output
+
+    def __next__(self) -> str:
+        if self._output.finish_reason:
+            raise StopIteration
+        self._output.add(next(self._tokens))
+        return self._output.pieces[-1]
+
+    def finish(self) -> Completion:
+        """Generate whatever is left, and return the whole result."""
+        for _ in self:
+            pass
+        return self._output.completion()
