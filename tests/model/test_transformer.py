@@ -27,6 +27,21 @@ def test_logits_and_size_equal_the_oracles(config):
     assert config.parameter_count == sum(weight.size for weight in weights.values())
 
 
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize("config", [LLAMA, GPT], ids=["llama", "gpt2"])
+def test_a_mask_packs_two_texts_into_one_pass(config, cached):
+    model, texts = random_model(config), ([5, 250, 0], [17, 17, 99, 256])
+    owner, net = np.array([0, 0, 0, 1, 1, 1, 1]), model.merge()
+    mask = np.tri(7, dtype=bool) & (owner[:, None] == owner)
+    # A cache keeps position p in slot p, so there only rotary positions can start again.
+    positions = np.arange(7) if cached else np.array([0, 1, 2, 0, 1, 2, 3])
+    cache = empty_cache(config, 1, 7) if cached else None
+    x, _ = net.hidden(np.concatenate(texts)[None], positions[None], cache, mask[None])
+    expected = np.concatenate([oracle_logits(model, text) for text in texts])
+    same = 3 if cached and config is GPT else 7
+    np.testing.assert_allclose(net.logits(x)[0, :same], expected[:same], atol=5e-5)
+
+
 def test_rotation_pairs_the_two_halves():
     turned = rotate(jnp.array([[[[1.0, 0, 0, 0]]]]), jnp.array([[1]]), 10_000.0)
     np.testing.assert_allclose(turned.ravel(), [0.5403, 0, 0.8415, 0], atol=1e-4)

@@ -60,3 +60,15 @@ def test_only_marked_tokens_count():
 def test_a_loss_that_is_not_a_number_stops_the_run():
     with pytest.raises(DivergedError, match="step 1"):
         fit(untrained_model(SHAPE, 0), lambda *_: np.nan, CONFIG, lambda model, batch: batch * 1.0)
+
+
+def test_frozen_weights_stay_and_the_others_take_the_same_step():
+    start, names = untrained_model(SHAPE, 0), ["norm.weight", "blocks.0.attention.out.weight"]
+    one_step = replace(CONFIG, steps=1, clip=1e9)
+    whole = fit(start, every_token, one_step).model.weights
+    part = fit(start, every_token, one_step, trainable=names).model.weights
+    for name, before in start.weights.items():
+        np.testing.assert_allclose(part[name], whole[name] if name in names else before, atol=1e-6)
+    assert all((part[name] != start.weights[name]).any() for name in names)
+    with pytest.raises(InputError, match="trainable"):
+        fit(start, every_token, one_step, trainable=["norm"])

@@ -91,9 +91,9 @@ class LanguageModel:
 
         Given the list from `encode_chat`, it writes a reply, which does not start with a space.
 
-        `form`, from `one_of` or `json_object`, constrains the text. `logits_processor` is a function
-        of the new tokens so far and the next logits, a NumPy array, that returns other logits. It
-        runs before the form and the temperature.
+        `form`, from `one_of` or `json_object`, constrains the text. `logits_processor` takes the
+        new tokens so far and the next logits, a NumPy array, and returns other logits. It runs
+        before the form and the temperature.
 
         `use_cache=False` runs the slow reference loop, which reads everything at every step.
 

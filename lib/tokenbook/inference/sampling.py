@@ -1,4 +1,4 @@
-"""Sampling: from logits to one token. Every setting is an array, so changing one compiles nothing."""
+"""Sampling a token from logits. Every setting is an array, so changing one compiles nothing."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -15,7 +15,7 @@ Mask: TypeAlias = Bool[Array, "B T S"] | None  # true where token t may see slot
 
 
 class AttentionCache(Protocol):
-    """One layer's KV cache. Each kind stores keys and values its own way, and so attends to them."""
+    """One layer's KV cache. Each kind has its own layout, and so its own way to attend."""
 
     def write(self, keys: Array, values: Array, positions: Array) -> Self: ...
 

@@ -1,4 +1,4 @@
-"""Quantisation: floats become small integers, with a scale and an offset for each output of a matrix."""
+"""Quantisation: floats become small integers, with a scale and an offset for each output."""
 
 from dataclasses import replace
 from typing import Any

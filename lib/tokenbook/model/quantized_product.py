@@ -78,7 +78,7 @@ class Quantized(StoredMatrix):
         return quantized_product(x, self)
 
     def __getitem__(self, rows: Any) -> Any:
-        """Dequantised rows. `[...]`, which is how a layer asks for its weight, gives it as it is."""
+        """Dequantised rows. `[...]`, by which a layer asks for its weight, leaves it as it is."""
         if rows is Ellipsis:
             return self
         if self.table and not isinstance(self.stored, Packed) and not isinstance(rows, tuple):

@@ -68,7 +68,7 @@ def fit(
     """Train a copy of `model` on `make_batch(random, step)`, for each of `config.steps` steps.
 
     `make_batch` decides the size of a batch. Each new shape compiles once. A head start counts the
-    tokens in the first array of each batch. `trainable` names the weights that train, by default all.
+    tokens in the first array of each batch. `trainable` names the weights that train, if not all.
     """
     names = None if trainable is None else tuple(sorted(trainable))
     if names is not None and not (names and set(names) <= model.weights.keys()):
