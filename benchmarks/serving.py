@@ -9,7 +9,8 @@ from contests.generation import engine_rate
 from harness import SMOLLM2, machine, peak_megabytes, spread
 
 import tokenbook
-from tokenbook.inference import LanguageModel, Sampling, time_generation
+from tokenbook.inference import LanguageModel, Sampling
+from tokenbook.inference.timing import time_generation
 from tokenbook.model import describe_devices
 from tokenbook.serving import Engine
 

@@ -11,7 +11,7 @@ from harness import SMOLLM2, machine, note, set_up_peers
 from typer import Option
 
 from tokenbook.core import TokenbookError
-from tokenbook.inference import measure_roofline
+from tokenbook.inference.roofline import measure_roofline
 from tokenbook.model import describe_devices
 
 # Those that start processes come first, since a TPU serves only one process at a time.

@@ -1,7 +1,7 @@
 """Chapter 13: SmolLM2 summarises the first tasks of some shifts. The chapter scores the texts."""
 
 from tokenbook.course.downloads import SMOLLM2
-from tokenbook.course.records import record
+from tokenbook.course.recorded_runs import record
 from tokenbook.data.tasks.chats import desk_shift
 from tokenbook.inference import Sampling, load
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tokenbook import load
 from tokenbook.course.downloads import SMOLLM2
-from tokenbook.course.records import record
+from tokenbook.course.recorded_runs import record
 from tokenbook.data.tasks.lookups import text_haystack
 from tokenbook.evaluation.haystack import ask
 

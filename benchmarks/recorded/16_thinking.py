@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tokenbook.course.records import record
+from tokenbook.course.recorded_runs import record
 from tokenbook.data.tasks import sums
 from tokenbook.frontier.recurrent_depth import untrained_recurrent
 from tokenbook.inference import CachedDecoder

@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 
 from tokenbook import load_corpus
-from tokenbook.course.records import record
+from tokenbook.course.recorded_runs import record
 from tokenbook.data.tasks.typos import add_typos
 from tokenbook.frontier import contest
 from tokenbook.frontier.blt import BLT, PatchConfig, entropy_threshold

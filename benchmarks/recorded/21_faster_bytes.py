@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 
 from tokenbook import load_corpus
-from tokenbook.course.records import record
+from tokenbook.course.recorded_runs import record
 from tokenbook.frontier import contest
 from tokenbook.frontier.blt import BLT, FixedPatches, PatchConfig, entropy_threshold
 from tokenbook.frontier.byte_transformer import BYTES, START, byte_transformer, next_byte_entropy

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from support import SITE
-from tokenbook.course.site import site_server
+from tokenbook.course.publishing.site import site_server
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ from playwright.sync_api import expect
 
 from support import PAGES, ROOT, SITE
 from tokenbook.context import Call, Price, bill
+from tokenbook.core.block_pool import BlockPool
 from tokenbook.course import content
 from tokenbook.course.display.interactive import figure_frame
-from tokenbook.serving import BlockPool
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import pytest
 
 from support import GPT2, run_python
 from tokenbook.cli import main
-from tokenbook.workflows.run_folder import remember_model
+from tokenbook.workflows.training.run_folder import remember_model
 
 
 @pytest.fixture

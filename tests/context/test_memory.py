@@ -7,7 +7,7 @@ from support import GPT, LLAMA
 from tokenbook.context import kv_memory
 from tokenbook.core import FormatError
 from tokenbook.model import empty_cache
-from tokenbook.model.hf_config import config_to_json
+from tokenbook.model.hf.config import config_to_json
 
 PLAIN = {"num_hidden_layers": 4, "num_attention_heads": 8, "hidden_size": 80}
 

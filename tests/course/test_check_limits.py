@@ -14,8 +14,8 @@ from traitlets.config.loader import PyFileConfigLoader
 
 from support import run_python
 from tokenbook.course import check, content
-from tokenbook.course.checking import Mistake, limits
-from tokenbook.course.nbgrader_course import init_nbgrader
+from tokenbook.course.checks.framework import Mistake, limits
+from tokenbook.course.grading.nbgrader_course import init_nbgrader
 
 SOFTMAX = """import numpy as np
 {top}
@@ -141,7 +141,7 @@ def test_checks_need_no_jax_signals_or_threads():
 import signal, sys, threading
 sys.modules["jax"] = signal.signal = signal.setitimer = threading.Thread.start = None
 from tokenbook.course import check
-from tokenbook.course.checking import limits
+from tokenbook.course.checks.framework import limits
 limits.MAX_SECONDS = 0.01
 def softmax(z):
     while True: pass

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from tokenbook.course import check, content
-from tokenbook.course.checking import Mistake
-from tokenbook.course.checking.registry import chapter_checks
+from tokenbook.course.checks.framework import Mistake
+from tokenbook.course.checks.framework.registry import chapter_checks
 from tokenbook.course.handouts import handout
 
 EXERCISES = [(s, name) for s in content.solutions() for name in chapter_checks(s[:2]).exercises]

@@ -13,7 +13,7 @@ import pytest
 from classroom import FIRST, SECOND, column, put, save, snapshot
 from tokenbook.core import InputError
 from tokenbook.course.grading import grade_class, isolation
-from tokenbook.course.grading.runner import Verdict
+from tokenbook.course.grading.nbval_runner import Verdict
 from tokenbook.course.handouts import handout_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no sandbox")

@@ -9,8 +9,8 @@ from tokenbook.core import InputError
 from tokenbook.course import content
 from tokenbook.course.grading import Grade, grade_notebook, progress, write_csv
 from tokenbook.course.grading.grader import max_points
+from tokenbook.course.grading.nbval_runner import Verdict
 from tokenbook.course.grading.progress import find_notebooks, grade_progress
-from tokenbook.course.grading.runner import Verdict
 from tokenbook.course.handouts import handout_bytes, write_handout
 from tokenbook.course.workspace import init_workspace
 

@@ -11,8 +11,8 @@ import pytest
 from classroom import FIRST, column, put, save, snapshot
 from tokenbook.core import TokenbookWarning
 from tokenbook.course.grading import grade_class, isolation
+from tokenbook.course.grading.nbval_runner import run_steps
 from tokenbook.course.grading.restore import Step
-from tokenbook.course.grading.runner import run_steps
 from tokenbook.course.grading.sandbox import PACKAGE, find_sandbox
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no sandbox")

@@ -3,7 +3,6 @@ import re
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -28,7 +27,6 @@ def library(monkeypatch, tmp_path):
     copy = shutil.copytree(LIBRARY, tmp_path / "lib", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setenv("TOKENBOOK_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(models, "LIBRARY", copy)
-    monkeypatch.setattr(models, "jax", SimpleNamespace(default_backend=lambda: "gpu"))
     monkeypatch.setattr("tokenbook.workflows.train", train)
     return copy
 
@@ -39,6 +37,7 @@ def library(monkeypatch, tmp_path):
         ("training/sizes.py", True),
         ("training/optimizer.py", True),
         ("model/layers.py", True),
+        ("kernels/matmul.py", True),
         ("tokenization/bpe.py", True),
         ("serving/engine.py", False),
     ],

@@ -18,9 +18,9 @@ import pytest
 from nbclient import NotebookClient
 
 from tokenbook.course import content
-from tokenbook.course.checking import Mistake, registry
+from tokenbook.course.checks.framework import Mistake, registry
 from tokenbook.course.grading import grade_notebook
-from tokenbook.course.grading.runner import Verdict
+from tokenbook.course.grading.nbval_runner import Verdict
 
 FIRST, SECOND = "01_next_token", "02_bpe"
 OVERFLOWS = "def softmax(z):\n    return np.exp(z) / np.exp(z).sum(-1)[..., None]"  # earns 2 of 3

@@ -5,7 +5,7 @@ import pytest
 
 from support import ROOT
 from tokenbook.core import TokenbookError
-from tokenbook.course.site import build_site
+from tokenbook.course.publishing.site import build_site
 
 
 @pytest.mark.slow

@@ -10,8 +10,8 @@ from support import run_python
 from tokenbook.core import InputError
 from tokenbook.course import content
 from tokenbook.course.grading import grade_class, grade_notebook
+from tokenbook.course.grading.nbgrader_course import init_nbgrader
 from tokenbook.course.handouts import handout
-from tokenbook.course.nbgrader_course import init_nbgrader
 from tokenbook.course.publishing.copies import published_notebooks
 from tokenbook.course.publishing.repository import Repository
 from tokenbook.course.workspace import init_workspace

@@ -6,8 +6,8 @@ import pytest
 
 from support import random_lm
 from tokenbook.core.errors import InputError
-from tokenbook.inference import Sampling
-from tokenbook.inference.constraints import TokenMasks, generate_constrained
+from tokenbook.inference import Sampling, generate_constrained
+from tokenbook.inference.constraints import TokenMasks
 from tokenbook.inference.forms import json_object, one_of
 from tokenbook.tokenization import BytePairTokenizer
 

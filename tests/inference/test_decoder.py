@@ -6,7 +6,8 @@ import pytest
 
 from support import GPT, LLAMA, oracle_logits, random_lm, random_model
 from tokenbook.core import InputError, WindowError
-from tokenbook.inference import CachedDecoder, UncachedDecoder
+from tokenbook.inference import CachedDecoder
+from tokenbook.inference.decoder import UncachedDecoder
 
 IDS = np.random.default_rng(0).integers(256, size=600).tolist()
 

@@ -4,8 +4,9 @@ import pytest
 
 from support import GPT, LLAMA, random_lm
 from tokenbook.core import FormatError, InputError, WindowError
-from tokenbook.inference import Completion, Sampling, time_generation
+from tokenbook.inference import Completion, Sampling
 from tokenbook.inference.detokenizer import Detokenizer
+from tokenbook.inference.timing import time_generation
 
 
 @pytest.fixture(scope="module")

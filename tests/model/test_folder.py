@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 import tokenbook
 from support import GPT, GPT2, LLAMA, SMOLLM2, random_lm, references
 from tokenbook.core import FormatError, InputError
-from tokenbook.model.hf_config import config_from_json, config_to_json
+from tokenbook.model.hf.config import config_from_json, config_to_json
 
 IDS = [3, 1, 4, 1, 5, 9, 2, 6]
 

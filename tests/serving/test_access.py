@@ -13,8 +13,8 @@ from plain_http import CHAT, COMPLETIONS, MESSAGES, ask, send
 from tokenbook.cli import main
 from tokenbook.core import InputError
 from tokenbook.serving import Engine, EngineConfig, Server
-from tokenbook.serving.access import Access
-from tokenbook.serving.protocol import ApiError
+from tokenbook.serving.http.access import Access
+from tokenbook.serving.http.protocol import ApiError
 
 BODY, PAGE = {"prompt": "a", "max_tokens": 1}, "https://app.example"
 
@@ -101,7 +101,7 @@ def test_in_a_browser_only_the_allowed_page_reaches_the_model(engine):
 def test_an_open_host_with_no_key_is_refused_before_anything_binds(
     engine, host, monkeypatch, capsys
 ):
-    monkeypatch.setattr("tokenbook.serving.server._bind", lambda *_: pytest.fail("It bound."))
+    monkeypatch.setattr("tokenbook.serving.http.server._bind", lambda *_: pytest.fail("It bound."))
     monkeypatch.delenv("TOKENBOOK_API_KEY", raising=False)
     for no_keys in None, []:
         with pytest.raises(InputError, match="no_api_key=True"):
@@ -143,7 +143,7 @@ def test_the_flags_reach_the_server(chat_lm, monkeypatch):
 
     heard = []
     monkeypatch.setattr("tokenbook.cli.serve.open_model", lambda *_: ("m", chat_lm))
-    monkeypatch.setattr("tokenbook.serving.server.Server.__init__", fake_server)
+    monkeypatch.setattr("tokenbook.serving.http.server.Server.__init__", fake_server)
     monkeypatch.setenv("TOKENBOOK_API_KEY", "c d")
     for flags in ["--api-key=a", "--api-key=b"], [f"--allow-origin={PAGE}", "--allow-host=llm"]:
         with pytest.raises(SystemExit):

@@ -9,10 +9,11 @@ import pytest
 
 from support import GPT, LLAMA, oracle_logits, random_lm, random_model
 from tokenbook.core import InputError, WindowError
+from tokenbook.core.block_pool import BlockPool
 from tokenbook.inference import LanguageModel, Sampling, load
 from tokenbook.model import empty_cache
 from tokenbook.model.paged import PagedLayer
-from tokenbook.serving import BlockPool, Engine, EngineConfig
+from tokenbook.serving import Engine, EngineConfig
 from tokenbook.serving.runner import paged_step
 
 GREEDY = Sampling(temperature=0)

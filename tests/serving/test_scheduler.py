@@ -4,24 +4,27 @@ import pytest
 
 from support import run_python
 from tokenbook.core import WindowError
-from tokenbook.serving import BlockPool, Job, Scheduler
+from tokenbook.core.block_pool import BlockPool
+from tokenbook.serving.scheduler import Scheduler, SequenceState
 
 
 def step(scheduler):
     """What an engine does, with a model that always writes 0."""
     plan = scheduler.schedule()
-    work = [(job, 1) for job in plan.decode] + [(plan.prefill, plan.chunk)] * bool(plan.prefill)
-    for job, count in work:
-        assert len(job.table) * scheduler.pool.block_size >= job.computed + count
-        scheduler.advance(job, count)
-        if not job.pending:
-            job.tokens.append(0)
+    work = [(sequence, 1) for sequence in plan.decode] + [(plan.prefill, plan.chunk)] * bool(
+        plan.prefill
+    )
+    for sequence, count in work:
+        assert len(sequence.table) * scheduler.pool.block_size >= sequence.computed + count
+        scheduler.advance(sequence, count)
+        if not sequence.pending:
+            sequence.tokens.append(0)
     return plan
 
 
 def test_a_long_prompt_is_read_in_chunks_while_others_decode():
     scheduler = Scheduler(BlockPool(20, 4), chunk=8)
-    short, long = Job([1, 2]), Job([3] * 20)
+    short, long = SequenceState([1, 2]), SequenceState([3] * 20)
     scheduler.add(short)
     scheduler.add(long)
     plans = [step(scheduler) for _ in range(5)]
@@ -31,9 +34,9 @@ def test_a_long_prompt_is_read_in_chunks_while_others_decode():
 
 def test_the_youngest_is_preempted_and_returns_ahead_of_the_queue():
     scheduler = Scheduler(BlockPool(2, 4))
-    old, young, later = Job([1, 1]), Job([2, 2]), Job([3])
-    for job in old, young, later:
-        scheduler.add(job)
+    old, young, later = SequenceState([1, 1]), SequenceState([2, 2]), SequenceState([3])
+    for sequence in old, young, later:
+        scheduler.add(sequence)
     assert [step(scheduler).preempted for _ in range(4)] == [[], [], [], [young]]
     assert scheduler.running == [old] and list(scheduler.waiting) == [young, later]
 
@@ -41,8 +44,8 @@ def test_the_youngest_is_preempted_and_returns_ahead_of_the_queue():
 def test_a_job_larger_than_the_pool_is_refused_instead_of_waiting_for_ever():
     scheduler = Scheduler(BlockPool(2, 4))
     with pytest.raises(WindowError, match="9 tokens"):
-        scheduler.add(Job([1] * 9))
-    scheduler.add(Job([1] * 8))
+        scheduler.add(SequenceState([1] * 9))
+    scheduler.add(SequenceState([1] * 8))
     step(scheduler)
     with pytest.raises(WindowError, match="9 tokens"):
         step(scheduler)
@@ -53,16 +56,23 @@ def test_every_job_ends_in_a_tight_pool(seed):
     rng = random.Random(seed)
     pool = BlockPool(rng.randint(8, 14), 3)
     scheduler = Scheduler(pool, rng.randint(1, 6), rng.randint(1, 9), prefix_cache=seed % 3 > 0)
-    jobs = [Job(rng.choices([0, 1], [5, 1], k=rng.randint(1, 15))) for _ in range(25)]
-    ends = {job: len(job.tokens) + rng.randint(1, 9) for job in jobs}
-    for job in jobs:
-        scheduler.add(job)
+    sequences = [
+        SequenceState(rng.choices([0, 1], [5, 1], k=rng.randint(1, 15))) for _ in range(25)
+    ]
+    ends = {sequence: len(sequence.tokens) + rng.randint(1, 9) for sequence in sequences}
+    for sequence in sequences:
+        scheduler.add(sequence)
     for _ in range(sum(ends.values())):  # the oldest gains at least a token in every step
         step(scheduler)
         assert len(scheduler.running) <= scheduler.max_batch
-        for job in [job for job in scheduler.running if len(job.tokens) == ends[job]]:
-            scheduler.remove(job)
-    assert all(len(job.tokens) == ends[job] for job in jobs) and pool.available == pool.blocks
+        for sequence in [
+            sequence for sequence in scheduler.running if len(sequence.tokens) == ends[sequence]
+        ]:
+            scheduler.remove(sequence)
+    assert (
+        all(len(sequence.tokens) == ends[sequence] for sequence in sequences)
+        and pool.available == pool.blocks
+    )
 
 
 def test_scheduling_needs_no_jax():

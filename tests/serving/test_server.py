@@ -9,7 +9,7 @@ import pytest
 from plain_http import CHAT, COMPLETIONS, MESSAGES, MODEL, ask, send, wait_for
 from tokenbook.core import InputError
 from tokenbook.serving import Engine, Server
-from tokenbook.serving.api import MAX_BODY_BYTES
+from tokenbook.serving.http.api import MAX_BODY_BYTES
 
 
 def test_the_model_is_listed_and_no_other_is_served(client):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from plain_http import CHAT, COMPLETIONS, MESSAGES, ask, send, wait_for
-from tokenbook.serving import protocol
+from tokenbook.serving.http import protocol
 
 SHORT_CHAT = {"messages": MESSAGES, "max_tokens": 1}
 POST = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer secret\r\n"
@@ -83,8 +83,8 @@ def test_slow_renders_take_turns_and_others_pass_them(server, monkeypatch):
     ids=["silent", "half the headers", "half the body", "half a second request"],
 )
 def test_a_stalled_client_is_cut_off(server, monkeypatch, sent, status):
-    monkeypatch.setattr("tokenbook.serving.connection.STALL_SECONDS", 0.3)
-    monkeypatch.setattr("tokenbook.serving.api.BODY_SECONDS", 0.1)
+    monkeypatch.setattr("tokenbook.serving.http.connection.STALL_SECONDS", 0.3)
+    monkeypatch.setattr("tokenbook.serving.http.api.BODY_SECONDS", 0.1)
     server._uvicorn.config.timeout_keep_alive = 600
     with connect(server) as stalled:
         stalled.sendall(sent)
@@ -94,7 +94,7 @@ def test_a_stalled_client_is_cut_off(server, monkeypatch, sent, status):
 def test_a_client_that_stops_reading_is_cut_off_but_one_that_waits_is_not(
     server, gate, monkeypatch
 ):
-    monkeypatch.setattr("tokenbook.serving.connection.STALL_SECONDS", 0.3)
+    monkeypatch.setattr("tokenbook.serving.http.connection.STALL_SECONDS", 0.3)
     gate.clear()
     patient = send(server, CHAT, SHORT_CHAT)
     wait_for(server, 1)

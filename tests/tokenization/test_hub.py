@@ -7,7 +7,7 @@ from support import PROSE, references
 from tokenbook import TokenbookWarning, load_tokenizer
 from tokenbook.core import FormatError, InputError
 from tokenbook.tokenization import BytePairTokenizer, StreamDecoder
-from tokenbook.tokenization.hub import HubTokenizer
+from tokenbook.tokenization.tokenizer_json import HubTokenizer
 
 
 def test_a_split_character_streams_once_it_is_whole(gpt2_tokenizer):

@@ -8,7 +8,7 @@ import pytest
 
 from tokenbook import load_tokenizer
 from tokenbook.core import FormatError, InputError
-from tokenbook.tokenization import BytePairTokenizer, templates
+from tokenbook.tokenization import BytePairTokenizer, template_pool
 from tokenbook.tokenization.transcript import chat_ids
 from tokenizer_layouts import CHATML, byte_level, loaded, user
 
@@ -124,14 +124,14 @@ def test_only_a_template_that_always_runs_away_is_no_longer_run(monkeypatch):
         with pytest.raises(FormatError, match="characters"):
             rendered(template, user("long"))
     assert rendered(sometimes) == "x"
-    monkeypatch.delattr(templates, "_POOL")
+    monkeypatch.delattr(template_pool, "_POOL")
     with pytest.raises(FormatError, match="characters"):
         rendered(always)
 
 
 def test_a_long_chat_is_within_the_limits():
     variables = {"messages": user("明月" * 50) * 20_000}
-    assert templates.render(CHATML, variables).count("明月") == 1_000_000
+    assert template_pool.render(CHATML, variables).count("明月") == 1_000_000
 
 
 def test_an_interrupted_answer_does_not_reach_the_next_chat(monkeypatch):
@@ -142,6 +142,6 @@ def test_an_interrupted_answer_does_not_reach_the_next_chat(monkeypatch):
 
     assert rendered("first") == "first"
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(templates._Worker, "ask", interrupted)
+        patch.setattr(template_pool._Worker, "ask", interrupted)
         rendered("second")
     assert rendered("third") == "third"

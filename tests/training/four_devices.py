@@ -15,11 +15,11 @@ from support import GPT, LLAMA, oracle_logits, random_model
 from tokenbook.core import InputError
 from tokenbook.training import TrainConfig, Trainer
 from tokenbook.training.checkpoints import restore_checkpoint, save_checkpoint
-from tokenbook.training.mesh import make_mesh
+from tokenbook.training.parallel.collectives import transfers
+from tokenbook.training.parallel.mesh import make_mesh
+from tokenbook.training.parallel.sharding import on_mesh, scatter, sharded_step, shardings
 from tokenbook.training.pipeline import to_stages
-from tokenbook.training.sharding import on_mesh, scatter, sharded_step, shardings
 from tokenbook.training.step import token_losses
-from tokenbook.training.traffic import transfers
 
 # With 4 heads and 2 key-value heads, four devices share each key-value head in pairs.
 ONE_BLOCK = replace(LLAMA, layers=1, vocab_size=64, window=16, tied_head=False)

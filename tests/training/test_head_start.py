@@ -13,7 +13,7 @@ from tokenbook.training.head_start import neighbour_vectors, with_head_start
 from tokenbook.training.sizes import SIZES
 from tokenbook.training.trainer import untrained_model
 from tokenbook.workflows import TrainRequest
-from tokenbook.workflows.plan import Plan
+from tokenbook.workflows.training.plan import Plan
 
 # Five kinds of 50 tokens. The kinds come in a fixed order, and any token of a kind will do.
 TOKENS = np.arange(40_000) % 5 * 50 + np.random.default_rng(0).integers(50, size=40_000)

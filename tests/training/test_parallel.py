@@ -7,8 +7,8 @@ import pytest
 
 from support import LLAMA, run_python
 from tokenbook.core import InputError
-from tokenbook.training.mesh import mesh_shape
-from tokenbook.training.tensor_parallel import fused_columns, narrowed
+from tokenbook.training.parallel.mesh import mesh_shape
+from tokenbook.training.parallel.tensor import fused_columns, narrowed
 
 
 @pytest.mark.slow

@@ -12,10 +12,11 @@ import jax
 import pytest
 
 from tokenbook.core import InputError
-from tokenbook.training import processes
 from tokenbook.training.checkpoints import saved_steps
-from tokenbook.workflows import TrainRequest, opening, train
-from tokenbook.workflows.cluster import Cluster
+from tokenbook.training.parallel import processes
+from tokenbook.workflows import TrainRequest, train
+from tokenbook.workflows.training import run_folder
+from tokenbook.workflows.training.cluster import Cluster
 
 LOST = "Error: Another process of this job has died"
 
@@ -91,8 +92,8 @@ def test_a_process_that_cannot_see_the_leaders_new_file_is_refused(finished_run,
     """As on a machine whose own disk has a copy of the run at the same path."""
     heard = iter([["(1, 1)"] * 2, [str(finished_run.folder / ".new.partial"), ""]])
     monkeypatch.setattr(jax, "process_count", lambda: 2)
-    monkeypatch.setattr(opening, "is_leader", lambda: False)
-    monkeypatch.setattr(opening, "exchange", lambda _: next(heard))
+    monkeypatch.setattr(run_folder, "is_leader", lambda: False)
+    monkeypatch.setattr(run_folder, "exchange", lambda _: next(heard))
     monkeypatch.setattr(processes, "exchange", lambda message: ["", message])
     with pytest.raises(InputError, match="every machine mounts"):
         train(out=finished_run.folder, resume=True)

@@ -15,8 +15,9 @@ from support import PROSE, run_python
 from tokenbook.core import TokenbookError
 from tokenbook.training import bits_per_byte, token_stream
 from tokenbook.training.checkpoints import saved_steps
-from tokenbook.workflows import TrainRequest, train, training_run
-from tokenbook.workflows.showcase import verdict
+from tokenbook.workflows import TrainRequest, train
+from tokenbook.workflows.training import run as training_run
+from tokenbook.workflows.training.report import verdict
 
 SETTINGS = {"size": "micro", "vocab_size": 320, "steps": 10, "checkpoint_every": 3}
 

@@ -12,7 +12,7 @@ from tokenbook.tokenization import train_tokenizer
 from tokenbook.training import token_stream
 from tokenbook.training.sizes import SIZES
 from tokenbook.workflows import TrainRequest, train
-from tokenbook.workflows.plan import new_plan, new_tokenizer
+from tokenbook.workflows.training.plan import new_plan, new_tokenizer
 
 
 @pytest.fixture

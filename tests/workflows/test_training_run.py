@@ -14,7 +14,8 @@ from tokenbook.core import DivergedError, DownloadError, InputError
 from tokenbook.data.wheels import Wheel
 from tokenbook.training import trainer
 from tokenbook.training.checkpoints import saved_steps
-from tokenbook.workflows import TrainRequest, run_folder, train
+from tokenbook.workflows import TrainRequest, train
+from tokenbook.workflows.training import run_folder
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ def book(
     jobs: Annotated[int, Option(min=1, max=16, help="Chapters to run at once, on a CPU.")] = 1,
 ) -> None:
     """Build the book into _build/html, running only the chapters that have changed."""
-    from tokenbook.course.site import build_site, find_book, site_server
+    from tokenbook.course.publishing.site import build_site, find_book, site_server
 
     site = build_site(find_book(), jobs=jobs)
     show(f"The book is in {site}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tokenbook.cli.models import Dtype, Model, Quantize, open_model
+from tokenbook.cli.model_options import Dtype, Model, Quantize, open_model
 from tokenbook.cli.output import say, show, show_stream
 from tokenbook.core.compiled import keep_compiled_programs
 from tokenbook.core.errors import FormatError, InputError, check_integer

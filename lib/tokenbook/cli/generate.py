@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tokenbook.cli.models import Dtype, Model, Quantize, open_model
+from tokenbook.cli.model_options import Dtype, Model, Quantize, open_model
 from tokenbook.cli.output import Json, say, show_json, show_stream
 from tokenbook.core.compiled import keep_compiled_programs
 from tokenbook.core.errors import check_integer

@@ -19,8 +19,8 @@ def grade(
     as_json: Json = False,
 ) -> None:
     """Grade exercise notebooks. This runs their code, and is no sandbox."""
+    from tokenbook.course.grading.grades import check_csv_path, write_csv
     from tokenbook.course.grading.progress import find_notebooks, grade_notebooks, grade_progress
-    from tokenbook.course.grading.results import check_csv_path, write_csv
 
     if csv:
         check_csv_path(csv)

@@ -15,7 +15,7 @@ def init(
     ] = False,
 ) -> None:
     """Write the chapters and exercises into a folder. Your work there is never overwritten."""
-    from tokenbook.course.nbgrader_course import init_nbgrader
+    from tokenbook.course.grading.nbgrader_course import init_nbgrader
     from tokenbook.course.workspace import init_workspace
 
     outcomes = (init_nbgrader if nbgrader else init_workspace)(folder)

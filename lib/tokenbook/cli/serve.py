@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tokenbook.cli.models import Dtype, Model, Quantize, open_model
+from tokenbook.cli.model_options import Dtype, Model, Quantize, open_model
 from tokenbook.cli.output import say
 from tokenbook.core.compiled import keep_compiled_programs
 from tokenbook.core.errors import TokenbookError
@@ -50,8 +50,8 @@ def serve(
     )
 
     from tokenbook.serving import Engine, Server
-    from tokenbook.serving.access import Access
     from tokenbook.serving.conversation import NO_TEMPLATE
+    from tokenbook.serving.http.access import Access
 
     Access(host, api_key, no_api_key, allow_host, allow_origin)  # refuse before the model loads
     source, lm = open_model(model, dtype, quantize)

@@ -22,8 +22,8 @@ from tokenbook.cli.output import (
 )
 from tokenbook.core.allocator import keep_freed_memory
 from tokenbook.core.compiled import keep_compiled_programs
-from tokenbook.workflows.cluster import PEER_TIMEOUT, Cluster
-from tokenbook.workflows.supervisor import supervised
+from tokenbook.workflows.training.cluster import PEER_TIMEOUT, Cluster
+from tokenbook.workflows.training.supervisor import supervised
 
 if TYPE_CHECKING:
     from tokenbook.workflows import TrainRequest, TrainResult
@@ -104,8 +104,8 @@ def _run(
     request: "TrainRequest", out: str | None, resume: bool, mesh: str | None, as_json: bool
 ) -> None:
     from tokenbook import workflows
-    from tokenbook.training.processes import is_leader, together
-    from tokenbook.workflows.run_folder import remember_model
+    from tokenbook.training.parallel.processes import is_leader, together
+    from tokenbook.workflows.training.run_folder import remember_model
 
     if is_leader():
         say("Reading the text and preparing the tokenizer...")
@@ -147,12 +147,12 @@ def _progress_bar() -> Iterator[Callable[[int, int, float], None]]:
 
 
 def _report(result: "TrainResult", as_json: bool) -> None:
-    from tokenbook.workflows.showcase import cache_speeds, sample_prompt, verdict
+    from tokenbook.workflows.training.report import cache_speeds, sample_prompt, summary
 
     lm, prompt = result.lm, sample_prompt(result.held_out)
     record: dict[str, Any] = {k: v for k, v in result.metrics.items() if not isinstance(v, list)}
     stream = lm.stream(prompt, 160)
-    (say if as_json else show)(f"\n{verdict(result.metrics, result.held_out)}\n")
+    (say if as_json else show)(f"\n{summary(result.metrics, result.held_out)}\n")
     if not as_json:
         show("A sample:\n")
         show_stream(prompt, stream)

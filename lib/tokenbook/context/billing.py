@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tokenbook.context.prices import Price
-from tokenbook.core.blocks import MAX_BLOCKS, BlockPool
+from tokenbook.core.block_pool import MAX_BLOCKS, BlockPool
 from tokenbook.core.errors import InputError, check_integer, check_number
 from tokenbook.tokenization.base import check_ids
 

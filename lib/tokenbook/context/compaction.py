@@ -9,7 +9,7 @@ from tokenbook.context.tool_calls import counter, turn_starts
 from tokenbook.context.truncation import cut_tail
 from tokenbook.core.errors import FormatError, InputError, WindowError, check_integer
 from tokenbook.tokenization.base import Tokenizer
-from tokenbook.tokenization.chat import Message, Tools, plain_messages
+from tokenbook.tokenization.chat_template import Message, Tools, plain_messages
 
 SUMMARY = "Summary of the earlier conversation: "
 

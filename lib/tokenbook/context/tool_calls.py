@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenbook.core.errors import FormatError, InputError
 from tokenbook.tokenization.base import Tokenizer
-from tokenbook.tokenization.chat import Message, Tools, plain_messages, plain_tools
+from tokenbook.tokenization.chat_template import Message, Tools, plain_messages, plain_tools
 from tokenbook.tokenization.transcript import chat_ids
 
 _CALLS, _RESULTS = ("tool_calls", "function_call"), ("tool", "function")

@@ -9,7 +9,7 @@ from tokenbook.core.lazy import lazy_names
 from tokenbook.core.notebooks import multiply_exactly, share_gpu
 
 if TYPE_CHECKING:
-    from tokenbook.course.checking.registry import check
+    from tokenbook.course.checks.framework.registry import check
     from tokenbook.course.display.charts import show_figure, subplots, tick_label
     from tokenbook.course.display.html import show_source, show_table, show_tokens, token_label
     from tokenbook.course.display.interactive import show_interactive
@@ -34,7 +34,7 @@ multiply_exactly()
 
 __getattr__ = lazy_names(
     __name__,
-    {"check": "checking.registry", "show_interactive": "display.interactive"}
+    {"check": "checks.framework.registry", "show_interactive": "display.interactive"}
     | dict.fromkeys(["show_figure", "subplots", "tick_label"], "display.charts")
     | dict.fromkeys(["show_source", "show_table", "show_tokens", "token_label"], "display.html")
     | dict.fromkeys(["pretrained_model", "trained_model"], "models"),

@@ -1,14 +1,10 @@
 """Models that several chapters use. Each is built or fetched on first need, and then cached."""
 
 import hashlib
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import filelock
-import jax
 
 from tokenbook.core.errors import DownloadError
 from tokenbook.core.fingerprint import LIBRARY, source_hash
@@ -19,7 +15,7 @@ from tokenbook.inference import LanguageModel, load
 if TYPE_CHECKING:
     from tokenbook.workflows import TrainResult
 
-_TRAINING_USES = {"core", "data", "model", "tokenization", "training", "workflows"}
+_TRAINING_USES = {"core", "data", "kernels", "model", "tokenization", "training", "workflows"}
 
 
 def trained_model(corpus: str = "shakespeare", size: str = "tiny") -> "TrainResult":
@@ -30,7 +26,6 @@ def trained_model(corpus: str = "shakespeare", size: str = "tiny") -> "TrainResu
     # Imported here, so that a notebook with only a pretrained model does not wait for them.
     from tokenbook.training.sizes import SIZES
     from tokenbook.workflows import TrainRequest, train
-    from tokenbook.workflows.opening import METRICS_FILE
 
     request = TrainRequest(corpus=corpus, size=size)
     code = source_hash(LIBRARY, lambda path: path.parts[0] in _TRAINING_USES)
@@ -38,13 +33,6 @@ def trained_model(corpus: str = "shakespeare", size: str = "tiny") -> "TrainResu
     folder = cache_folder() / "models" / f"{corpus}-{size}-{hashlib.sha256(recipe).hexdigest()[:8]}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):  # a second notebook waits for the first
-        if jax.default_backend() == "cpu" and not (folder / METRICS_FILE).exists():
-            # The command sets up the allocator, which it is too late to do here, and so trains a
-            # fifth faster. If it fails, the call below raises the same error properly.
-            command = [sys.executable, "-m", "tokenbook", "train", "--resume", f"--out={folder}"]
-            command += [f"--corpus={corpus}", f"--size={size}"]
-            own_state = os.environ | {"TOKENBOOK_STATE": str(folder)}  # not the user's last model
-            subprocess.run(command, env=own_state, capture_output=True, check=False)
         result = train(request, folder, resume=True)
     if result.lm.model.dtype != "float32":  # an accelerator's default is bfloat16
         return replace(result, lm=load(folder, "float32"))

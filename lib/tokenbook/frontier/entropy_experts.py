@@ -68,7 +68,7 @@ class EntropyExperts(BLT):
     def global_layers(self, ends: Bool[Array, "B T"], entropy: Entropy) -> Stack:
         routed = nnx.clone(self.latent)  # it shares the weights
         for block in routed.blocks:
-            block.feed_forward.routes = self.routes(ends, entropy)
+            block.feed_forward.routes = self.routes(ends, entropy)  # type: ignore[attr-defined]
         return routed
 
     def routes(self, ends: Bool[Array, "B T"], entropy: Entropy) -> Int[Array, "B P"]:

@@ -15,8 +15,8 @@ from jaxtyping import Array, Float, Int
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import InputError, check_integer, check_seed
 from tokenbook.frontier.stack import untrained
+from tokenbook.kernels.matmul import score_rows
 from tokenbook.model.layers import Linear, Norm, random_weights
-from tokenbook.model.matmul import score_rows
 from tokenbook.model.splitting import SplitModel
 from tokenbook.model.transformer import Block
 

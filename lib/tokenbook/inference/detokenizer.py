@@ -6,7 +6,7 @@ from typing import Literal
 
 from tokenbook.inference.stops import StopFilter
 from tokenbook.tokenization.base import StreamDecoder, Tokenizer
-from tokenbook.tokenization.chat import starts_reply
+from tokenbook.tokenization.chat_template import starts_reply
 
 FinishReason = Literal["stop", "length"]
 

@@ -21,11 +21,11 @@ from tokenbook.inference.host_sampler import HostSampler
 from tokenbook.inference.logits_processors import LogitsProcessor, chain
 from tokenbook.inference.sampling import Sampling, seeded_rows
 from tokenbook.inference.speculation import MAX_DRAFT_TOKENS, speculate
-from tokenbook.model.folder import model_files, saved_files
+from tokenbook.model.hf.folder import model_files, saved_files
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Transformer
 from tokenbook.tokenization.base import Tokenizer, check_ids
-from tokenbook.tokenization.chat import ChatIds, starts_reply
+from tokenbook.tokenization.chat_template import ChatIds, starts_reply
 from tokenbook.tokenization.settings import tokenizer_files
 
 Prompt = str | Sequence[int]

@@ -7,10 +7,16 @@ from tokenbook.core import hub
 from tokenbook.core.errors import FormatError, InputError, check_choice
 from tokenbook.core.storage import RUN_FILE, StrPath, read_json
 from tokenbook.inference.language_model import LanguageModel
-from tokenbook.model.devices import choose_dtype
-from tokenbook.model.folder import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, load_model, weight_files
-from tokenbook.model.hf_config import config_from_json
-from tokenbook.model.quantization import KINDS
+from tokenbook.kernels.devices import choose_dtype
+from tokenbook.kernels.quantization import KINDS
+from tokenbook.model.hf.config import config_from_json
+from tokenbook.model.hf.folder import (
+    CONFIG_FILE,
+    INDEX_FILE,
+    WEIGHTS_FILE,
+    load_model,
+    weight_files,
+)
 from tokenbook.tokenization.loading import TOKENIZER_FILES, load_tokenizer
 
 GENERATION_FILE = "generation_config.json"

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import check_integer
-from tokenbook.model.quantization import quantized_bytes
+from tokenbook.kernels.quantization import quantized_bytes
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The transformer, its KV cache, and Hugging Face folders."""
 
 from tokenbook.core.config import ModelConfig
+from tokenbook.kernels.devices import describe_devices
 from tokenbook.model.cache import KVCache, empty_cache
-from tokenbook.model.devices import describe_devices
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Transformer
 

@@ -8,8 +8,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from tokenbook.core.config import ModelConfig
+from tokenbook.kernels.matmul import group_einsum
 from tokenbook.model.layers import Linear
-from tokenbook.model.matmul import group_einsum
 
 Mask: TypeAlias = Bool[Array, "B T S"] | None  # true where token t may see slot s. None is causal
 

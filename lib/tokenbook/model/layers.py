@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.model.matmul import matmul
+from tokenbook.kernels.matmul import matmul
 
 
 def random_weights(rows: int, columns: int, scale: float, rngs: nnx.Rngs) -> nnx.Param[Array]:

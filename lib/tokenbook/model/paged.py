@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tokenbook.core.errors import InputError
+from tokenbook.kernels.matmul import group_einsum, slots_per_read
 from tokenbook.model.attention import Mask, attention_scores
-from tokenbook.model.matmul import group_einsum, slots_per_read
 
 
 class PagedLayer(NamedTuple):

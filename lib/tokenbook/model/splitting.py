@@ -13,10 +13,10 @@ from flax import nnx
 
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import InputError, check_choice
-from tokenbook.model.matmul import StoredMatrix, Transposed, worth_transposing
-from tokenbook.model.packing import Packed
-from tokenbook.model.quantization import KINDS, to_device
-from tokenbook.model.quantized_product import Quantized
+from tokenbook.kernels.matmul import StoredMatrix, Transposed, worth_transposing
+from tokenbook.kernels.packing import Packed
+from tokenbook.kernels.quantization import KINDS, to_device
+from tokenbook.kernels.quantized_matmul import Quantized
 from tokenbook.model.transformer import Transformer
 
 Weights = dict[str, Any]  # arrays; in a quantised model, the matrices are `Quantized`

@@ -7,9 +7,9 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from tokenbook.core.config import ModelConfig
+from tokenbook.kernels.matmul import score_rows
 from tokenbook.model.attention import Attention, Cache, Mask
 from tokenbook.model.layers import FeedForward, Norm, random_weights
-from tokenbook.model.matmul import score_rows
 
 
 class Block(nnx.Module):

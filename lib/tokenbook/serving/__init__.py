@@ -2,17 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from tokenbook.core.blocks import BlockPool as BlockPool
 from tokenbook.core.lazy import lazy_names
 from tokenbook.serving.config import EngineConfig
-from tokenbook.serving.scheduler import Job as Job
-from tokenbook.serving.scheduler import Schedule as Schedule
-from tokenbook.serving.scheduler import Scheduler as Scheduler
 from tokenbook.serving.trace import RequestTrace, StepTrace
 
 if TYPE_CHECKING:
     from tokenbook.serving.engine import Engine, Request
-    from tokenbook.serving.server import Server
+    from tokenbook.serving.http.server import Server
 
 __all__ = [
     "Engine",
@@ -23,4 +19,6 @@ __all__ = [
     "StepTrace",
 ]
 
-__getattr__ = lazy_names(__name__, {"Engine": "engine", "Request": "engine", "Server": "server"})
+__getattr__ = lazy_names(
+    __name__, {"Engine": "engine", "Request": "engine", "Server": "http.server"}
+)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tokenbook.core.errors import InputError
 from tokenbook.inference.sampling import Sampling
 from tokenbook.serving.engine import Engine, Request
-from tokenbook.tokenization.chat import Message
+from tokenbook.tokenization.chat_template import Message
 from tokenbook.tokenization.transcript import chat_ids, chat_stops
 
 MAX_MESSAGE_LENGTH = 2**20

@@ -10,7 +10,7 @@ from typing import cast
 import jax.numpy as jnp
 import numpy as np
 
-from tokenbook.core.blocks import BlockPool
+from tokenbook.core.block_pool import BlockPool
 from tokenbook.core.errors import InputError, WindowError
 from tokenbook.inference.detokenizer import Completion, Detokenizer
 from tokenbook.inference.forms import Form
@@ -18,16 +18,16 @@ from tokenbook.inference.language_model import LanguageModel, Prompt, Stop
 from tokenbook.inference.logits_processors import LogitsProcessor, process_logits
 from tokenbook.inference.roofline import cache_bytes
 from tokenbook.inference.sampling import Sampling
-from tokenbook.model.devices import free_memory
+from tokenbook.kernels.devices import free_memory
 from tokenbook.serving.config import EngineConfig
 from tokenbook.serving.runner import Row, Runner
-from tokenbook.serving.scheduler import Job, Scheduler
+from tokenbook.serving.scheduler import Scheduler, SequenceState
 from tokenbook.serving.trace import Outcome, RequestTrace, StepTrace
 
 STEPS_KEPT = 10_000
 
 
-class Request(Job):
+class Request(SequenceState):
     """A prompt in the engine. `Engine.submit` makes one, and `trace` records what it met."""
 
     def __init__(
@@ -202,7 +202,7 @@ class Engine:
             prefilled=prefill.id if prefill else None,
             chunk=plan.chunk,
             preempted=tuple(request.id for request in preempted),
-            waiting=tuple(cast(Request, job).id for job in self.scheduler.waiting),
+            waiting=tuple(cast(Request, sequence).id for sequence in self.scheduler.waiting),
             blocks_held=held,
         )
         self.steps.append(trace)

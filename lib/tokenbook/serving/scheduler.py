@@ -4,22 +4,22 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from tokenbook.core.blocks import BlockPool
+from tokenbook.core.block_pool import BlockPool
 from tokenbook.core.errors import InputError, WindowError, check_integer
 
 
 @dataclass(eq=False)
-class Job:
-    """A request as the scheduler sees it."""
+class SequenceState:
+    """A sequence: a request as the scheduler sees it."""
 
     tokens: list[int]
     """The prompt, and then the reply so far."""
     computed: int = 0
     """How many of the tokens have their keys and values in the cache."""
     table: list[int] = field(default_factory=list)
-    """The blocks that it holds, in order."""
+    """Its block table: the blocks that it holds, in order."""
     salt: Hashable = 0
-    """It shares cached prefixes only with jobs that have the same salt."""
+    """It shares cached prefixes only with sequences that have the same salt."""
 
     @property
     def pending(self) -> int:
@@ -31,17 +31,17 @@ class Job:
 class Schedule:
     """The work of one step."""
 
-    decode: list[Job]
+    decode: list[SequenceState]
     """Each reads one token."""
-    preempted: list[Job]
+    preempted: list[SequenceState]
     """Each lost its blocks, and is back in the queue."""
-    prefill: Job | None = None
+    prefill: SequenceState | None = None
     """It reads `chunk` tokens."""
     chunk: int = 0
 
 
 class Scheduler:
-    """First come, first served. A step decodes all that can, and prefills one chunk of one job."""
+    """First come, first served, with chunked prefill: a step decodes all, and reads one chunk."""
 
     def __init__(
         self, pool: BlockPool, max_batch: int = 16, chunk: int = 256, *, prefix_cache: bool = True
@@ -50,65 +50,65 @@ class Scheduler:
         check_integer("chunk", chunk, 1)
         self.pool, self.max_batch, self.chunk = pool, max_batch, chunk
         self.prefix_cache = prefix_cache
-        self.waiting: deque[Job] = deque()
-        self.running: list[Job] = []  # oldest first
+        self.waiting: deque[SequenceState] = deque()
+        self.running: list[SequenceState] = []  # oldest first
 
-    def add(self, job: Job) -> None:
-        """Put a job at the back of the queue."""
-        if not job.tokens:
-            raise InputError("A job needs at least one token.")
-        self._check_fits(job)
-        self.waiting.append(job)
+    def add(self, sequence: SequenceState) -> None:
+        """Put a sequence at the back of the queue."""
+        if not sequence.tokens:
+            raise InputError("A sequence needs at least one token.")
+        self._check_fits(sequence)
+        self.waiting.append(sequence)
 
     def schedule(self) -> Schedule:
         """Choose the next step's work, and find blocks for it."""
         preempted = self._make_room()
-        plan = Schedule([job for job in self.running if job.pending == 1], preempted)
-        plan.prefill = next((job for job in self.running if job.pending > 1), None)
+        plan = Schedule([sequence for sequence in self.running if sequence.pending == 1], preempted)
+        plan.prefill = next((sequence for sequence in self.running if sequence.pending > 1), None)
         if plan.prefill is None and not preempted:
             plan.prefill = self._admit()
         if plan.prefill is not None:
             plan.chunk = min(plan.prefill.pending, self.chunk)
         return plan
 
-    def advance(self, job: Job, count: int) -> None:
-        """Note that the model has read `count` more of a job's tokens."""
-        job.computed += count
+    def advance(self, sequence: SequenceState, count: int) -> None:
+        """Note that the model has read `count` more of a sequence's tokens."""
+        sequence.computed += count
         if self.prefix_cache:
-            self.pool.publish(job.table, job.tokens[: job.computed], job.salt)
+            self.pool.publish(sequence.table, sequence.tokens[: sequence.computed], sequence.salt)
 
-    def remove(self, job: Job) -> None:
-        """Take a job out, whether it runs or waits. Its full blocks stay cached."""
-        (self.running if job.table else self.waiting).remove(job)
-        self.pool.release(job.table)
-        job.computed = 0
+    def remove(self, sequence: SequenceState) -> None:
+        """Take a sequence out, whether it runs or waits. Its full blocks stay cached."""
+        (self.running if sequence.table else self.waiting).remove(sequence)
+        self.pool.release(sequence.table)
+        sequence.computed = 0
 
-    def _make_room(self) -> list[Job]:
-        """Give each running job a slot for its newest token. The youngest pay for the oldest."""
+    def _make_room(self) -> list[SequenceState]:
+        """Find a slot for each sequence's last token. If there is none, preempt the newest."""
         preempted = []
-        for job in list(self.running):
-            while job.table and not self.pool.grow(job.table, len(job.tokens)):
-                self._check_fits(job)
-                preempted.append(youngest := self.running[-1])
-                self.remove(youngest)
-                self.waiting.appendleft(youngest)
+        for sequence in list(self.running):
+            while sequence.table and not self.pool.grow(sequence.table, len(sequence.tokens)):
+                self._check_fits(sequence)
+                preempted.append(newest := self.running[-1])
+                self.remove(newest)
+                self.waiting.appendleft(newest)
         return preempted
 
-    def _admit(self) -> Job | None:
+    def _admit(self) -> SequenceState | None:
         """Start the first in the queue, if the batch has a row and the pool has its blocks."""
         if not self.waiting or len(self.running) == self.max_batch:
             return None
-        job = self.waiting[0]
-        claim = self.pool.claim(job.tokens, job.salt)
+        sequence = self.waiting[0]
+        claim = self.pool.claim(sequence.tokens, sequence.salt)
         if claim is None:
             return None
-        job.table, job.computed = claim
+        sequence.table, sequence.computed = claim
         self.running.append(self.waiting.popleft())
-        return job
+        return sequence
 
-    def _check_fits(self, job: Job) -> None:
+    def _check_fits(self, sequence: SequenceState) -> None:
         slots = self.pool.blocks * self.pool.block_size
-        if len(job.tokens) > slots:  # it would wait for ever
+        if len(sequence.tokens) > slots:  # it would wait for ever
             raise WindowError(
-                f"A job has {len(job.tokens):,} tokens, and the pool {slots:,} slots."
+                f"A sequence has {len(sequence.tokens):,} tokens, and the pool {slots:,} slots."
             )

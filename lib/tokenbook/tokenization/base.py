@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokenbook.core.errors import InputError
 from tokenbook.core.storage import StrPath, json_bytes, refuse_overwrite, replace_files, user_path
-from tokenbook.tokenization.chat import ChatIds, Message, Tools, render_chat
+from tokenbook.tokenization.chat_template import ChatIds, Message, Tools, render_chat
 from tokenbook.tokenization.chunks import cut_safely
 from tokenbook.tokenization.settings import (
     CONFIG_FILE,

@@ -9,7 +9,6 @@ from tokenbook.core.hub import resolve_folder
 from tokenbook.core.storage import StrPath, read_json, user_path
 from tokenbook.tokenization.base import KIND_KEY, Tokenizer, as_documents
 from tokenbook.tokenization.bpe import BytePairTokenizer
-from tokenbook.tokenization.hub import HubTokenizer
 from tokenbook.tokenization.sentencepiece_bpe import SentencePieceTokenizer, count_characters
 from tokenbook.tokenization.sentencepiece_file import SentencePieceFile
 from tokenbook.tokenization.settings import (
@@ -21,6 +20,7 @@ from tokenbook.tokenization.settings import (
     named_templates,
     read_settings,
 )
+from tokenbook.tokenization.tokenizer_json import HubTokenizer
 from tokenbook.tokenization.unigram import UnigramTokenizer
 from tokenbook.tokenization.wordpiece import WordPieceTokenizer
 

@@ -4,7 +4,13 @@ import json
 from collections.abc import Sequence
 
 from tokenbook.tokenization.base import Tokenizer
-from tokenbook.tokenization.chat import ChatIds, Message, Tools, plain_messages, plain_tools
+from tokenbook.tokenization.chat_template import (
+    ChatIds,
+    Message,
+    Tools,
+    plain_messages,
+    plain_tools,
+)
 
 
 def chat_ids(

@@ -21,7 +21,7 @@ import orbax.checkpoint as ocp
 
 from tokenbook.core.errors import FormatError, warn
 from tokenbook.core.storage import PARTIAL_SUFFIX, read_json, write_json
-from tokenbook.training.processes import exchange, is_leader, together
+from tokenbook.training.parallel.processes import exchange, is_leader, together
 from tokenbook.training.trainer import Trainer
 from tokenbook.training.writing import writing
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
@@ -26,7 +27,9 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
 
 
-def cross_entropy(logits: Float[Array, "... V"], targets: Int[Array, "..."]) -> Float[Array, "..."]:
+def cross_entropy(
+    logits: Float[Array, "... V"], targets: Int[Array | np.ndarray, "..."]
+) -> Float[Array, "..."]:
     """The cross-entropy loss: minus the log-probability of each target, in nats."""
     right = jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
     return jax.nn.logsumexp(logits, axis=-1) - right

@@ -12,14 +12,14 @@ from jaxtyping import Int
 
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import DivergedError, InputError
-from tokenbook.model.devices import choose_dtype
+from tokenbook.kernels.devices import choose_dtype
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Transformer
 from tokenbook.training.batches import batch_at
 from tokenbook.training.head_start import with_head_start
-from tokenbook.training.mesh import MeshRequest, make_mesh
 from tokenbook.training.optimizer import make_optimizer
-from tokenbook.training.sharding import gather, scatter, sharded_step, shardings
+from tokenbook.training.parallel.mesh import MeshRequest, make_mesh
+from tokenbook.training.parallel.sharding import gather, scatter, sharded_step, shardings
 from tokenbook.training.sizes import TrainConfig
 from tokenbook.training.step import TrainState, train_step
 

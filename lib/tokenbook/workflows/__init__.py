@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from tokenbook.workflows.audit.counting import audit_documents
     from tokenbook.workflows.audit.results import Audit
     from tokenbook.workflows.count import FileCount, count_tokens
-    from tokenbook.workflows.request import TrainRequest
-    from tokenbook.workflows.training_run import TrainResult, train
+    from tokenbook.workflows.training.plan import TrainRequest
+    from tokenbook.workflows.training.run import TrainResult, train
 
 __all__ = [
     "Audit",
@@ -24,6 +24,10 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     dict.fromkeys(["FileCount", "count_tokens"], "count")
-    | dict.fromkeys(["TrainResult", "train"], "training_run")
-    | {"TrainRequest": "request", "Audit": "audit.results", "audit_documents": "audit.counting"},
+    | dict.fromkeys(["TrainResult", "train"], "training.run")
+    | {
+        "TrainRequest": "training.plan",
+        "Audit": "audit.results",
+        "audit_documents": "audit.counting",
+    },
 )

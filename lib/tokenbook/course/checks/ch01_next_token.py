@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks, Mistake
+from tokenbook.course.checks.framework import Attempt, Checks, Mistake
 
 Model = Callable[[Sequence[int]], np.ndarray]
 Random = np.random.Generator

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks
+from tokenbook.course.checks.framework import Attempt, Checks
 
 Pair = tuple[int, int]
 Words = Mapping[tuple[int, ...], int]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks, Mistake
+from tokenbook.course.checks.framework import Attempt, Checks, Mistake
 
 Random = np.random.Generator
 Pair = tuple[str, str]

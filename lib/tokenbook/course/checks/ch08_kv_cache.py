@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks, Mistake
+from tokenbook.course.checks.framework import Attempt, Checks, Mistake
 
 Random = np.random.Generator
 Cache = list[tuple[Any, Any]]

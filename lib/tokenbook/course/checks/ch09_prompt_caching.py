@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.core.blocks import BlockPool
-from tokenbook.course.checking import Attempt, Checks, Mistake
+from tokenbook.core.block_pool import BlockPool
+from tokenbook.course.checks.framework import Attempt, Checks, Mistake
 
 Random = np.random.Generator
 Block = tuple[int, ...]

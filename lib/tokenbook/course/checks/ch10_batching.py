@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Call, Checks
+from tokenbook.course.checks.framework import Attempt, Call, Checks
 
 Random = np.random.Generator
 Blocks = list[int]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Call, Checks, Mistake, brief
+from tokenbook.course.checks.framework import Attempt, Call, Checks, Mistake, brief
 
 Random = np.random.Generator
 Odds = dict[tuple[int, ...], float]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Call, Checks, Mistake
+from tokenbook.course.checks.framework import Attempt, Call, Checks, Mistake
 
 Random = np.random.Generator
 

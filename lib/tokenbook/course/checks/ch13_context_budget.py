@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks, Mistake, brief
+from tokenbook.course.checks.framework import Attempt, Checks, Mistake, brief
 
 Random = np.random.Generator
 Chat = list[tuple[str, str]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Call, Checks
+from tokenbook.course.checks.framework import Attempt, Call, Checks
 
 Random = np.random.Generator
 Lines = list[list[int]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks
+from tokenbook.course.checks.framework import Attempt, Checks
 
 Random = np.random.Generator
 

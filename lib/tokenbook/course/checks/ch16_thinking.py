@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Call, Checks, Mistake, brief
+from tokenbook.course.checks.framework import Attempt, Call, Checks, Mistake, brief
 
 Random = np.random.Generator
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks, brief
+from tokenbook.course.checks.framework import Attempt, Checks, brief
 
 Random = np.random.Generator
 Log = list[tuple[int, int, int]]

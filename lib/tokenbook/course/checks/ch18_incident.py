@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks
+from tokenbook.course.checks.framework import Attempt, Checks
 
 Random = np.random.Generator
 Log = list[dict[str, Any]]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Call, Checks, brief
-from tokenbook.course.checking.compare import same
+from tokenbook.course.checks.framework import Attempt, Call, Checks, brief
+from tokenbook.course.checks.framework.compare import same
 
 Random = np.random.Generator
 Phrase = tuple[int, ...]

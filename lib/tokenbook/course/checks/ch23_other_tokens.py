@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenbook.course.checking import Attempt, Checks, brief
+from tokenbook.course.checks.framework import Attempt, Checks, brief
 
 Random = np.random.Generator
 Records = dict[str, dict[str, Any]]

@@ -2,7 +2,7 @@
 
 from tokenbook.course.grading.gradebook import Gradebook, Report, grade_class
 from tokenbook.course.grading.grader import grade_notebook
-from tokenbook.course.grading.results import CheckResult, Grade, write_csv
+from tokenbook.course.grading.grades import CheckResult, Grade, write_csv
 
 __all__ = [
     "CheckResult",

@@ -15,12 +15,12 @@ from tokenbook.core.storage import StrPath
 from tokenbook.core.terminal import printable
 from tokenbook.course import content
 from tokenbook.course.grading.grader import DEFAULT_TIMEOUT, grade_notebook, max_points
+from tokenbook.course.grading.grades import Grade, write_csv, write_table
 from tokenbook.course.grading.isolation import Isolation
 from tokenbook.course.grading.ledger import Ledger
 from tokenbook.course.grading.names import readable
+from tokenbook.course.grading.nbval_runner import KernelError, Verdict
 from tokenbook.course.grading.restore import Step
-from tokenbook.course.grading.results import Grade, write_csv, write_table
-from tokenbook.course.grading.runner import KernelError, Verdict
 from tokenbook.course.grading.submissions import Submission, find_submissions
 
 DEFAULT_MEMORY = 4.0

@@ -8,12 +8,12 @@ from pathlib import Path
 from tokenbook.core.errors import TokenbookError, check_number
 from tokenbook.core.storage import StrPath
 from tokenbook.course import content
-from tokenbook.course.checking.attempt import NO_FUNCTION, NOT_ATTEMPTED
+from tokenbook.course.checks.framework.attempt import NO_FUNCTION, NOT_ATTEMPTED
 from tokenbook.course.grading.cells import CHECK_CALL
+from tokenbook.course.grading.grades import CheckResult, Grade
+from tokenbook.course.grading.nbval_runner import Verdict, run_steps
 from tokenbook.course.grading.replays import Replay, Replays
 from tokenbook.course.grading.restore import Step
-from tokenbook.course.grading.results import CheckResult, Grade
-from tokenbook.course.grading.runner import Verdict, run_steps
 from tokenbook.course.handouts import is_untouched
 
 DEFAULT_TIMEOUT = 60.0

@@ -15,9 +15,9 @@ import psutil
 from tokenbook.core.errors import warn
 from tokenbook.core.hub import REVISIONS
 from tokenbook.core.storage import cache_folder
-from tokenbook.course.grading.processes import use_more_memory
+from tokenbook.course.grading.child_processes import use_more_memory
+from tokenbook.course.grading.nbval_runner import Verdict, run_kernel, run_until_judged
 from tokenbook.course.grading.restore import Step
-from tokenbook.course.grading.runner import Verdict, run_kernel, run_until_judged
 from tokenbook.course.grading.sandbox import GIVEN, HOME, Sandbox, find_sandbox, search_paths
 
 MAX_DISK_BYTES = 512 << 20

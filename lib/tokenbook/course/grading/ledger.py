@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokenbook.core.errors import FormatError, InputError
 from tokenbook.core.storage import read_json, write_bytes, write_json
-from tokenbook.course.grading.results import CheckResult, Grade
+from tokenbook.course.grading.grades import CheckResult, Grade
 
 FOLDER = ".tokenbook"
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from tokenbook.course.grading.processes import kill_descendants
+from tokenbook.course.grading.child_processes import kill_descendants
 
 MAX_MESSAGE = 20_000
 _PR_SET_CHILD_SUBREAPER = 36

@@ -8,7 +8,7 @@ from pathlib import Path
 from tokenbook.core.errors import InputError, TokenbookError
 from tokenbook.core.storage import StrPath
 from tokenbook.course import content
-from tokenbook.course.checking.attempt import NOT_ATTEMPTED
+from tokenbook.course.checks.framework.attempt import NOT_ATTEMPTED
 from tokenbook.course.grading.grader import (
     DEFAULT_TIMEOUT,
     exercise_set,
@@ -16,7 +16,7 @@ from tokenbook.course.grading.grader import (
     is_submitted,
     no_points,
 )
-from tokenbook.course.grading.results import Grade
+from tokenbook.course.grading.grades import Grade
 from tokenbook.data.files import find_files
 
 

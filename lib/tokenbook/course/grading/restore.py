@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 # These comments tell nbval to skip a cell, or to count its failure as a pass.
 _MARKER = re.compile(r"^(\s*#[#\s]*)(?=NBVAL_|PYTEST_VALIDATE_)", re.MULTILINE)
-_REGISTRY = "__import__('importlib').import_module('tokenbook.course.checking.registry')"
+_REGISTRY = "__import__('importlib').import_module('tokenbook.course.checks.framework.registry')"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,31 @@
+"""The options that choose a model, and opening it."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tokenbook.cli.output import say
+
+if TYPE_CHECKING:
+    from tokenbook.inference import LanguageModel
+
+Model = Annotated[
+    str | None, Option(help="A folder or a Hub name. The last model trained by default.")
+]
+Dtype = Annotated[str | None, Option(help="float32 or bfloat16.")]
+Quantize = Annotated[str | None, Option(help="Hold the weights in int8 or int4.")]
+
+
+def open_model(
+    model: str | None, dtype: str | None, quantize: str | None
+) -> tuple[str, "LanguageModel"]:
+    """Load a model and say where it runs. Its name is as typed, or else its folder's name."""
+    from tokenbook.inference import load
+    from tokenbook.model import describe_devices
+    from tokenbook.workflows.training.run_folder import last_model
+
+    source = last_model() if model is None else model
+    lm = load(source, dtype, quantize=quantize)
+    weights = f", with {lm.model.nbytes / 1e6:,.1f} MB of {quantize} weights" if quantize else ""
+    say(f"Running {source} on {describe_devices()}, in {lm.model.dtype}{weights}.")
+    return source if isinstance(source, str) else source.name, lm

@@ -1,0 +1,149 @@
+"""The checks of each chapter, and `check`, which a notebook calls."""
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenbook.core.errors import InputError
+from tokenbook.course.checks.framework.attempt import (
+    NO_FUNCTION,
+    Attempt,
+    Interrupted,
+    Mistake,
+    located,
+)
+from tokenbook.course.checks.framework.borrowing import borrowed
+from tokenbook.course.checks.framework.limits import capped_output
+
+Body = Callable[[Attempt, np.random.Generator], None]
+_PACKAGE = "tokenbook.course.checks"
+_OUTCOMES: dict[str, str] = {}  # for each check: "" once it has passed, or else its last complaint
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """A function that the learner writes, and the parts of its check, each worth some points."""
+
+    name: str
+    given: Mapping[str, Any]
+    forbid: Collection[str]
+    errors: Mapping[str, str]
+    may_mutate: bool
+    parts: dict[str, tuple[int, Body]]
+
+    def part(self, name: str, *, points: int) -> Callable[[Body], Body]:
+        """Register a check. It gets the learner's function and a seeded random generator."""
+
+        def register(body: Body) -> Body:
+            self.parts[name] = (points, body)
+            return body
+
+        return register
+
+    def run(self, part: str, namespace: dict[str, Any]) -> int:
+        """The points earned by the function in `namespace`. No points is a `Mistake`."""
+        function = namespace.get(self.name)
+        if not callable(function):
+            raise Mistake(f"{NO_FUNCTION} `{self.name}`. Run the cell that defines it.")
+        # What the check supplies is not the answer's own doing.
+        own = {name: value for name, value in namespace.items() if name not in self.given}
+        if name := borrowed(function, own, self.forbid):
+            raise Mistake(f"Your answer calls on `{name}`. Write this one yourself.")
+        points, body = self.parts[part]
+        with ExitStack() as stack:
+            stack.callback(
+                namespace.update, {n: namespace[n] for n in self.given if n in namespace}
+            )
+            for name in self.given:
+                stack.callback(namespace.pop, name, None)
+            namespace.update(self.given)
+            if jax := sys.modules.get("jax"):  # so that right answers pass on a GPU or TPU too
+                stack.enter_context(jax.default_matmul_precision("highest"))
+            if hasattr(function, "clear_cache"):  # a jitted answer remembers the helpers it met
+                function.clear_cache()
+                stack.callback(function.clear_cache)
+            body(
+                Attempt(self.name, function, self.may_mutate, self.errors), np.random.default_rng(0)
+            )
+        return points
+
+
+class Checks:
+    """One chapter's exercises, in order. Its module in `checks/` names this object CHECKS."""
+
+    def __init__(self) -> None:
+        self.exercises: dict[str, Exercise] = {}
+
+    def exercise(
+        self,
+        name: str,
+        *,
+        given: Mapping[str, Any] | None = None,
+        forbid: Collection[str] = (),
+        errors: Mapping[str, str] | None = None,
+        may_mutate: bool = False,
+    ) -> Exercise:
+        """Add the exercise whose answer is the function `name`.
+
+        `given` holds right versions of earlier answers, which stand in for the learner's during
+        the check, so that one mistake costs points once. `forbid` names finished versions in other
+        libraries. `errors` maps text in an exception's type or message to a diagnosis.
+        """
+        self.exercises[name] = Exercise(name, given or {}, forbid, errors or {}, may_mutate, {})
+        return self.exercises[name]
+
+
+def chapter_checks(number: str) -> Checks | None:
+    """The checks of chapter "01", "02" and so on."""
+    modules = pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__)
+    name = next((m.name for m in modules if m.name.startswith(f"ch{number}_")), None)
+    return importlib.import_module(f"{_PACKAGE}.{name}").CHECKS if name else None
+
+
+def check(name: str, namespace: dict[str, Any] | None = None) -> None:
+    """Run one check, such as "01.softmax.values", on the function that the notebook defines.
+
+    It prints the points earned, or raises an `AssertionError` that names the likely mistake.
+    """
+    number, function, part = [*name.split(".", 2), "", ""][:3]
+    if namespace is None:
+        namespace = sys._getframe(1).f_globals
+    # Kept only for a notebook's own functions, and not for any that a caller hands in.
+    outcomes = _OUTCOMES if namespace is sys._getframe(1).f_globals else {}
+    try:
+        with capped_output():
+            points = _exercise(number, function, part, name).run(part, namespace)
+    except Mistake as mistake:
+        if outcomes.get(name) != "":
+            outcomes[name] = str(mistake)
+        raise
+    except KeyboardInterrupt as error:
+        message = "The check was interrupted. Is a loop endless?"
+        raise Interrupted(located(message, error)) from None
+    outcomes[name] = ""
+    print(f"✓ {function}, {part.replace('_', ' ')}: {points} point{'s' * (points != 1)}")
+
+
+def recall(name: str, namespace: dict[str, Any]) -> None:
+    """For the grader: pass if the notebook's own call of this check did. With none, make one."""
+    outcome = _OUTCOMES.get(name)
+    if outcome is None:
+        check(name, namespace)
+    elif outcome:
+        raise Mistake(outcome)
+
+
+def _exercise(number: str, function: str, part: str, name: str) -> Exercise:
+    checks = chapter_checks(number)
+    exercise = checks.exercises.get(function) if checks else None
+    if exercise is None or part not in exercise.parts:
+        raise InputError(
+            f"There is no check called {name!r}. Is this notebook newer than Tokenbook?"
+        )
+    return exercise

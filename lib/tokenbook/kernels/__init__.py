@@ -1,0 +1,1 @@
+"""Kernels: the matrix products, number formats and hardware choices beneath the model."""

@@ -1,0 +1,1 @@
+"""Hugging Face folders: their configs and weights, to and from ours."""

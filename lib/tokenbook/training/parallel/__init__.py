@@ -1,0 +1,1 @@
+"""Data and tensor parallelism: one train step on many devices and processes."""

@@ -1,0 +1,1 @@
+"""`tokenbook train`: from text to a trained model in a run folder."""

@@ -1,0 +1,188 @@
+"""A run's configuration: what the user asks for, and the plan that fixes every default.
+
+The plan is stored at the start, so that no later default can change a run.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from tokenbook.core.config import ModelConfig
+from tokenbook.core.errors import (
+    DownloadError,
+    FormatError,
+    InputError,
+    check_choice,
+    check_integer,
+    check_number,
+    check_seed,
+    warn,
+)
+from tokenbook.core.storage import RUN_FILE, read_json, write_json
+from tokenbook.data.corpora import CORPORA, load_corpus
+from tokenbook.data.corpus import Corpus, read_corpus
+from tokenbook.tokenization.base import CONFIG_FILE, Tokenizer
+from tokenbook.tokenization.bpe import MAX_VOCAB_SIZE
+from tokenbook.tokenization.loading import (
+    KINDS,
+    load_tokenizer,
+    suggest_vocab_size,
+    train_tokenizer,
+)
+from tokenbook.training.sizes import MAX_STEPS, SIZES, SMALL_TEXT, TrainConfig, supported_vocab_size
+
+MIN_BYTES = 1000
+MIN_VOCAB_SIZE = 300
+READING = ("encoding", "field", "raw")  # the settings that turn files into text
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainRequest:
+    """The flags of `tokenbook train`. None takes the default, or on resuming, the stored value."""
+
+    paths: tuple[str, ...] = ()
+    corpus: str | None = None
+    encoding: str | None = None
+    field: str | None = None
+    """The field or column of each record to learn. Commas join several."""
+    raw: bool = False
+    """Take each file as it is, and not as records."""
+    tokenizer: str | None = None
+    vocab_size: int | None = None
+    size: str | None = None
+    steps: int | None = None
+    learning_rate: float | None = None
+    seed: int | None = None
+    checkpoint_every: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.paths, str):
+            raise InputError("paths must be a list of files and folders.")
+        if self.paths and self.corpus:
+            raise InputError("Give either your own files or --corpus, not both.")
+        for name, choices in {"corpus": CORPORA, "tokenizer": KINDS, "size": SIZES}.items():
+            if getattr(self, name) is not None:
+                check_choice(name, getattr(self, name), choices)
+        for name in "steps", "checkpoint_every":
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), 1, MAX_STEPS)
+        if self.vocab_size is not None:
+            check_integer("vocab_size", self.vocab_size, MIN_VOCAB_SIZE, MAX_VOCAB_SIZE)
+        if self.learning_rate is not None:
+            check_number("learning_rate", self.learning_rate, 0)
+        if self.seed is not None:
+            check_seed(self.seed)
+
+    def filled_from(self, stored: Mapping[str, Any]) -> Self:
+        """The stored request, unless this one contradicts it in a way that changes training."""
+        given = {name: value for name, value in asdict(self).items() if value not in (None, ())}
+        stored = {"field": None, "raw": True, **stored}  # the first release read every file raw
+        if not (self.raw or self.field):
+            del given["raw"]
+        elif self.raw:
+            given["field"] = self.field
+        # Files may have moved: it is their text that is compared, once it has been read.
+        for name in given.keys() - {"paths", "corpus", *READING, "checkpoint_every"}:
+            if given[name] != stored[name]:
+                flag = f"--{name.replace('_', '-')}"
+                raise InputError(
+                    f"This run began with {flag} {stored[name]} and cannot go on with "
+                    f"{given[name]}. Leave {flag} out, or start a run in another folder."
+                )
+        source = {"paths": self.paths, "corpus": self.corpus} if self.paths or self.corpus else {}
+        return replace(self, **{**stored, "paths": tuple(stored["paths"]), **given, **source})
+
+    def read(self) -> tuple[Self, Corpus]:
+        """The text, and a request that names it in a way that works from any folder."""
+        if self.paths:
+            corpus = read_corpus(self.paths, self.encoding, field=self.field, raw=self.raw)
+            if corpus.size < MIN_BYTES:
+                raise InputError(
+                    f"The text has {corpus.size:,} bytes. Training needs at least {MIN_BYTES:,}."
+                )
+            paths = tuple(str(Path(path).expanduser().absolute()) for path in self.paths)
+            return replace(self, paths=paths), corpus
+        try:
+            corpus = load_corpus(self.corpus or "shakespeare")
+        except DownloadError:
+            if self.corpus:
+                raise
+            warn("Shakespeare could not be downloaded, so the text is Python's standard library.")
+            corpus = load_corpus("python")
+        return replace(self, corpus=corpus.name), corpus
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The contents of tokenbook_run.json."""
+
+    request: TrainRequest
+    text_sha256: str
+    model: ModelConfig
+    training: TrainConfig
+
+    def save(self, folder: Path) -> None:
+        """Write the plan. From here on the folder counts as a run."""
+        write_json(folder / RUN_FILE, asdict(self))
+
+    @classmethod
+    def resume(cls, folder: Path, request: TrainRequest) -> Self:
+        """The stored plan, which `request` may not contradict."""
+        record = read_json(folder / RUN_FILE)
+        try:
+            model, training = ModelConfig(**record["model"]), TrainConfig(**record["training"])
+            return cls(
+                request.filled_from(record["request"]), record["text_sha256"], model, training
+            )
+        except (KeyError, TypeError) as error:
+            raise FormatError(f"{folder / RUN_FILE} is damaged ({error!r}).") from None
+
+    def check_text(self, corpus: Corpus) -> None:
+        """Refuse to go on with other text than the run began with."""
+        if corpus.fingerprint() != self.text_sha256:
+            raise InputError(
+                "The text differs from what this run began with, so it cannot be resumed. "
+                "Give the original files, with --encoding if theirs was guessed, or start a run "
+                "in another folder."
+            )
+
+
+def new_tokenizer(request: TrainRequest, training_text: Corpus) -> tuple[TrainRequest, Tokenizer]:
+    """Train the tokenizer, and return the request with the defaults that were used."""
+    size, kind = request.size or "tiny", request.tokenizer or "sentencepiece"
+    documents = training_text.documents
+    vocab_size = request.vocab_size or suggest_vocab_size(documents, SIZES[size].vocab_size)
+    if not request.vocab_size and training_text.size < SMALL_TEXT:
+        vocab_size = min(vocab_size, supported_vocab_size(training_text.size))
+    request = replace(request, size=size, tokenizer=kind, vocab_size=vocab_size)
+    return request, train_tokenizer(documents, vocab_size, kind)
+
+
+def stored_tokenizer(plan: Plan, folder: Path, training_text: Corpus) -> Tokenizer:
+    """The run's tokenizer. One that was never saved is trained again, and comes out the same."""
+    if (folder / CONFIG_FILE).exists():
+        return load_tokenizer(folder)
+    return new_tokenizer(plan.request, training_text)[1]
+
+
+def new_plan(
+    request: TrainRequest, corpus: Corpus, vocab_size: int, text_tokens: int, shares: int
+) -> Plan:
+    """Work out the model and the schedule from a request that `new_tokenizer` has completed.
+
+    The size's batch is rounded up, so that it can be cut into `shares` equal parts.
+    """
+    size = SIZES[str(request.size)]
+    steps = request.steps or size.default_steps(vocab_size, text_tokens)
+    rate = size.learning_rate if request.learning_rate is None else request.learning_rate
+    small = corpus.size < SMALL_TEXT  # its held-out loss turns upwards, so look more often
+    every = request.checkpoint_every or min(1000, max(5, -(-steps // (10 if small else 5))))
+    seed = request.seed or 0
+    request = replace(request, steps=steps, learning_rate=rate, seed=seed, checkpoint_every=every)
+    batch_size = size.batch_size + -size.batch_size % shares
+    training = replace(
+        size.train_config(), steps=steps, batch_size=batch_size, learning_rate=rate, seed=seed
+    )
+    training = replace(training, unigram_head=small and size.head_start)
+    return Plan(request, corpus.fingerprint(), size.model_config(vocab_size), training)
