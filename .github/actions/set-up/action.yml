@@ -15,7 +15,7 @@ runs:
     - uses: actions/cache@v4
       with:
         path: ~/.cache/huggingface/hub
-        key: hub-${{ runner.os }}-${{ hashFiles('lib/tokenbook/course/downloads.py') }}
+        key: hub-${{ runner.os }}-${{ hashFiles('lib/tokenbook/course/downloads.py', 'lib/tokenbook/core/hub.py') }}
     - shell: bash
       run: |
         python -m pip install uv

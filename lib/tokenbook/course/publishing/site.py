@@ -1,6 +1,7 @@
 """Build the book into a static site."""
 
 import functools
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -14,7 +15,6 @@ from tokenbook.core.errors import InputError, TokenbookError
 from tokenbook.core.fingerprint import LIBRARY, source_hash
 from tokenbook.core.storage import write_bytes
 from tokenbook.course.content import content_root
-from tokenbook.course.publishing.execution import execute_untimed
 from tokenbook.course.publishing.repository import find_repository
 
 _TOC = Path("book", "_toc.yml")
@@ -37,6 +37,10 @@ def library_hash(library: Path = LIBRARY) -> str:
 
 def build_site(root: Path, library: Path = LIBRARY, jobs: int = 1) -> Path:
     """Execute and build what has changed, treating warnings as errors. Return the site's folder."""
+    if not importlib.util.find_spec("jupyter_book"):
+        raise InputError('Building the book needs an extra. In the clone: pip install ".[book]"')
+    from tokenbook.course.publishing.execution import execute_untimed
+
     find_repository(root)  # a bad setting is refused here, and not in Sphinx's traceback
     build = root / "_build"
     record, current = build / "library.sha256", library_hash(library).encode()
