@@ -1,53 +1,78 @@
-"""What programs and learners' notebooks rely on. The list may grow, and nothing may leave it."""
+"""What programs and learners' notebooks rely on.
+
+lasting_names.txt holds what the user docs show and what exercise notebooks import, in the release
+and today, and nothing else.
+"""
 
 import ast
-import importlib
-import pkgutil
+import re
 
+import pytest
 import typer.main
 
-import tokenbook
+from manual_examples import python_blocks
+from release import api_modules, unpack_release
 from support import ROOT
 from tokenbook.cli import app
 from tokenbook.course import content
 
-LISTED = set((ROOT / "tests" / "lasting_names.txt").read_text("utf-8").splitlines())
+
+def listed(root, start):
+    lines = (root / "tests" / "lasting_names.txt").read_text("utf-8").splitlines()
+    return {line for line in lines if line.startswith(start)}
 
 
-def importable():
-    """Each package's `__all__`, and whatever an exercise set imports."""
-    inner = (
-        found.name
-        for found in pkgutil.iter_modules(tokenbook.__path__, "tokenbook.")
-        if found.ispkg
-    )
-    for package in "tokenbook", "tokenbook.course.grading", *inner:
-        for name in getattr(importlib.import_module(package), "__all__", ()):
-            yield f"from {package} import {name}"
-    for cell in cells():
-        for node in ast.walk(ast.parse(cell["source"])):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tokenbook"):
-                yield from (f"from {node.module} import {alias.name}" for alias in node.names)
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return unpack_release(tmp_path_factory.mktemp("released"))
 
 
-def others():
-    """Each flag, and each cell that the grader knows by name."""
-    for name, command in typer.main.get_command(app).commands.items():
-        flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
-        yield from (f"tokenbook {name} {flag}" for flag in flags)
-    yield from (f"cell {content.grade_id(cell)}" for cell in cells() if content.grade_id(cell))
-
-
-def cells():
-    notebooks = map(content.read_notebook, content.solutions().values())
+def exercise_cells(root):
+    notebooks = map(content.read_notebook, root.glob("exercises/solutions/[0-9]*.ipynb"))
     return [cell for n in notebooks for cell in n["cells"] if cell["cell_type"] == "code"]
 
 
+def imports(root):
+    """As import statements: the API reference, the manual's examples, and the exercise sets."""
+    found = set()
+    for module in api_modules(root):
+        code = (root / "lib" / module.replace(".", "/") / "__init__.py").read_text("utf-8")
+        names = ast.literal_eval(re.search(r"^__all__ = (\[.*?\])", code, re.M | re.S)[1])
+        found |= {f"from {module} import {name}" for name in names}
+    pages = [root / "README.md", *root.glob("book/manual/*.md")]
+    sources = [block for page in pages for block in python_blocks(page.read_text("utf-8"))]
+    for source in sources + [cell["source"] for cell in exercise_cells(root)]:
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tokenbook"):
+                found |= {f"from {node.module} import {alias.name}" for alias in node.names}
+    return found
+
+
+def flags():
+    """The manual describes each of them, as its own tests check."""
+    return {
+        f"tokenbook {name} {flag}"
+        for name, command in typer.main.get_command(app).commands.items()
+        for option in command.params
+        for flag in option.opts
+        if flag.startswith("--")
+    }
+
+
 def test_nothing_on_the_list_has_gone():
-    imports = {line for line in LISTED if line.startswith("from ")}
-    exec("\n".join(imports), {})
-    assert LISTED - imports - set(others()) == set()
+    exec("\n".join(listed(ROOT, "from ")), {})
+    assert listed(ROOT, "tokenbook ") - flags() == set()
 
 
 def test_everything_that_must_last_is_on_the_list():
-    assert {*importable(), *others()} - LISTED == set()
+    assert (imports(ROOT) | flags()) - listed(ROOT, "") == set()
+
+
+def test_the_list_holds_what_was_released_and_no_more(release):
+    released = imports(release) | listed(release, "tokenbook ")
+    assert listed(ROOT, "") == released | imports(ROOT) | flags()
+
+
+def test_the_grader_knows_every_released_cell_by_its_name(release):
+    then, now = (set(map(content.grade_id, exercise_cells(root))) for root in (release, ROOT))
+    assert "01-softmax" in then and then - now == set()

@@ -1,31 +1,31 @@
-"""What the first release stored still opens, resumes and grades. That release makes it here."""
+"""What the first release stored or showed still works. That release's own code makes it here."""
 
-import io
 import json
 import os
 import shutil
-import subprocess
-import zipfile
 
 import numpy as np
 import pytest
 
 import tokenbook
-from support import PROSE, ROOT, run_python
+from manual_examples import EXAMPLES, python_blocks
+from release import api_modules, unpack_release
+from support import PROSE, run_python
+from tokenbook.course import content, outlines
+from tokenbook.course.workspace import current_notebooks
 from tokenbook.workflows import TrainRequest, train
 
 pytestmark = pytest.mark.slow
 
-RELEASE = "32ef15c"
 SAMPLE = "the king sees 明月,\tand 42 zebras!\n"
 RUNS = {"sentencepiece": "prose.txt", "bpe": "prose.jsonl"}
+RELEASED_PAGES = "context", "evaluation", "library", "miniatures", "serving"
 
 MAKE = """
 import json, sys
 from pathlib import Path
 import numpy as np
 import tokenbook
-from tokenbook.course.workspace import init_workspace
 from tokenbook.workflows import TrainRequest, train
 
 assert Path(tokenbook.__file__).is_relative_to(Path.cwd()), tokenbook.__file__
@@ -48,26 +48,65 @@ for kind, file in runs.items():
     ids = lm.tokenizer.encode(sample)
     expected[kind] = {"ids": ids, "logits": np.asarray(lm.model.merge()(np.array([ids]))).tolist()}
 Path("expected.json").write_text(json.dumps(expected))
-init_workspace("work")
+"""
+
+# The reference shows each name of `__all__`, a class's documented members, and every signature.
+LIST_API = """
+import importlib, inspect, json, sys
+
+def names(label, thing):
+    yield label
+    if inspect.isroutine(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
+        parameters = inspect.signature(thing).parameters
+        yield from (f"{label}({name})" for name in parameters if not name.startswith("_"))
+    if inspect.isclass(thing):
+        for owner in thing.__mro__:
+            yield from (f"{label}.{n}" for n in inspect.get_annotations(owner) if n[0] != "_")
+        for name in vars(thing) if only_shown else dir(thing):
+            member = getattr(thing, name, None)
+            if name[0] != "_" and (inspect.getdoc(member) or not only_shown):
+                ours = str(getattr(member, "__module__", "")).startswith("tokenbook")
+                yield from names(f"{label}.{name}", member if ours else None)
+
+only_shown, modules = sys.argv[1] == "shown", map(importlib.import_module, sys.argv[2:])
+public = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
+print(json.dumps([name for item in public.items() for name in names(*item)]))
 """
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """A folder with the release's source, and with what that source stored."""
-    folder = tmp_path_factory.mktemp("released")
-    command = ["git", "archive", "--format=zip", RELEASE, "lib", "chapters", "exercises"]
-    archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=False)
-    assert not archive.returncode, f"This test needs the whole git history. {archive.stderr}"
-    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(folder)
-    (folder / "prose.txt").write_text(PROSE, encoding="utf-8")
-    records = (json.dumps({"id": n, "text": line}) for n, line in enumerate(PROSE.splitlines()))
-    (folder / "prose.jsonl").write_text("\r\n".join(records), encoding="utf-8-sig")
-    environment = os.environ | {"PYTHONPATH": str(folder / "lib")}
+def source(tmp_path_factory):
+    return unpack_release(tmp_path_factory.mktemp("released"))
+
+
+def run_released(source, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(source / "lib")}
     environment["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # as in this process
-    made = run_python("-c", MAKE, SAMPLE, json.dumps(RUNS), cwd=folder, env=environment)
-    assert not made.returncode, made.stderr
-    return folder
+    result = run_python(*arguments, cwd=source, env=environment)
+    assert not result.returncode, result.stderr
+    return result.stdout
+
+
+def run_today(*arguments):
+    result = run_python(*arguments)
+    assert not result.returncode, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def released(source):
+    """The folder of the release's source, with what that source stored."""
+    (source / "prose.txt").write_text(PROSE, encoding="utf-8")
+    records = (json.dumps({"id": n, "text": line}) for n, line in enumerate(PROSE.splitlines()))
+    (source / "prose.jsonl").write_text("\r\n".join(records), encoding="utf-8-sig")
+    run_released(source, "-c", MAKE, SAMPLE, json.dumps(RUNS))
+    return source
+
+
+@pytest.fixture
+def workspace(source, tmp_path):
+    run_released(source, "-m", "tokenbook", "init", tmp_path / "work")
+    return tmp_path / "work"
 
 
 def expected(released, kind):
@@ -124,18 +163,54 @@ def test_a_checkpoint_with_no_checksums_that_cannot_be_read_is_passed_over(relea
     assert weights(folder) == weights(released / "sentencepiece/finished")
 
 
-def test_a_half_solved_workspace_keeps_its_work_and_its_points(released):
-    path = released / "work/exercises/01_next_token.ipynb"
-    notebook = json.loads(path.read_bytes())
-    solution = json.loads((released / "exercises/solutions" / path.name).read_bytes())
-    answers = {cell["id"]: cell["source"] for cell in solution["cells"]}
-    for cell in notebook["cells"]:
-        if cell["id"] in ("01-softmax", "01-count_bigrams", "01-bits_per_byte"):  # 3 + 2 + 2
-            cell["source"] = answers[cell["id"]]
-    path.write_text(json.dumps(notebook), encoding="utf-8")
-    work = path.read_bytes()
-    assert not run_python("-m", "tokenbook", "init", released / "work").returncode
-    graded = run_python("-m", "tokenbook", "grade", path, "--json")
-    assert not graded.returncode, graded.stderr
-    record = json.loads(graded.stdout)
-    assert (record["points"], record["max_points"]) == (7, 14) and path.read_bytes() == work
+def test_an_untouched_workspace_becomes_the_current_one(workspace):
+    for path in workspace.glob("*/*.ipynb"):
+        shipped = outlines.unstamped(f"{path.parent.name}/{path.stem}")
+        assert outlines.outline(content.read_notebook(path)) in shipped
+    run_today("-m", "tokenbook", "init", workspace)
+    for name, current in current_notebooks():
+        upgraded = content.read_notebook(workspace / f"{name}.ipynb")
+        assert outlines.outline(upgraded) == outlines.outline(current)
+
+
+def test_a_half_solved_workspace_upgrades_and_keeps_its_work_and_its_points(source, workspace):
+    paths = [workspace / f"exercises/{name}.ipynb" for name in ("01_next_token", "04_attention")]
+    written = {}
+    for path in paths:
+        notebook = content.read_notebook(path)
+        solution = content.read_notebook(source / "exercises/solutions" / path.name)["cells"]
+        answers = [cell for cell in solution if content.marks(cell).get("solution")][:3]
+        answers = {cell["id"]: cell["source"] for cell in answers}
+        for cell in notebook["cells"]:
+            cell["source"] = answers.get(cell["id"], cell["source"])
+        notebook["cells"].insert(3, {"cell_type": "markdown", "metadata": {}, "source": "笔记"})
+        path.write_text(json.dumps(notebook), encoding="utf-8")
+        written[path] = {"笔记", *answers.values()}
+    old, grade = paths[1].read_bytes(), ("-m", "tokenbook", "grade", *paths, "--json")
+    before = json.loads(run_released(source, *grade))
+
+    assert f"Upgraded {paths[1]} and carried" in run_today("-m", "tokenbook", "init", workspace)
+    assert paths[1].with_suffix(".bak1").read_bytes() == old != paths[1].read_bytes()
+    for path, texts in written.items():
+        assert texts <= {cell["source"] for cell in content.read_notebook(path)["cells"]}
+    after = json.loads(run_today(*grade))
+    points = [[notebook["points"] for notebook in run["notebooks"]] for run in (before, after)]
+    assert points[0] == points[1] and min(points[0]) > 0 and before["points"] < before["max_points"]
+
+
+def test_every_page_of_the_released_docs_with_examples_is_run(source):
+    pages = [source / "README.md", *source.glob("book/**/*.md")]
+    assert {p.stem for p in pages if python_blocks(p.read_text("utf-8"))} == set(RELEASED_PAGES)
+
+
+@pytest.mark.parametrize("page", RELEASED_PAGES)
+def test_the_released_manuals_examples_run_unchanged(source, page, fetch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    EXAMPLES[page]((source / f"book/manual/{page}.md").read_text("utf-8"), fetch)
+
+
+def test_all_that_the_released_reference_shows_still_exists(source):
+    modules = api_modules(source)
+    shown = set(json.loads(run_released(source, "-c", LIST_API, "shown", *modules)))
+    assert "tokenbook.inference.LanguageModel.generate(max_new_tokens)" in shown
+    assert shown - set(json.loads(run_today("-c", LIST_API, "all", *modules))) == set()

@@ -5,63 +5,33 @@ import re
 import pytest
 import typer.main
 
-import tokenbook
-from support import ROOT, SMOLLM2, random_lm
+from manual_examples import EXAMPLES, python_blocks
+from support import ROOT
 from tokenbook.cli import app
-from tokenbook.context import load_prices
 from tokenbook.course import content
 from tokenbook.course.grading.grader import max_points
-from tokenbook.serving import Engine, EngineConfig, Server
 from tokenbook.training.sizes import SIZES
 
 MANUAL = {path.stem: path.read_text(encoding="utf-8") for path in ROOT.glob("book/manual/*.md")}
+QUICK = "context", "evaluation"
 COMMAND_PAGES = "commands", "serving", "audit", "grading", "teaching"
 
 
-def test_the_context_examples_run(gpt2_tokenizer, tmp_path):
-    exec("".join(re.findall(r"```python\n(.*?)```", MANUAL["context"], re.DOTALL)), {})
-    (sheet,) = re.findall(r"```toml\n(.*?)```", MANUAL["context"], re.DOTALL)
-    (tmp_path / "prices.toml").write_text(sheet, encoding="utf-8")
-    assert load_prices(tmp_path / "prices.toml").keys() == {"old", "new"}
+def test_every_page_with_examples_is_run():
+    assert {page for page, text in MANUAL.items() if python_blocks(text)} == EXAMPLES.keys()
 
 
-def test_the_evaluation_examples_run(monkeypatch):
-    monkeypatch.setattr(tokenbook, "load", lambda name: random_lm())
-    exec("".join(re.findall(r"```python\n(.*?)```", MANUAL["evaluation"], re.DOTALL)), names := {})
-    assert str(names["pass_rate"](names["after"])) in MANUAL["evaluation"]
-    assert names["reply"].finish_reason == "stop"
-
-
-@pytest.mark.slow
-def test_the_miniatures_example_learns_chinese():
-    (example,) = re.findall(r"```python\n(.*?)```", MANUAL["miniatures"], re.DOTALL)
-    exec(example, names := {})
-    assert names["entrant"].losses[-1] < 0.7 * names["entrant"].losses[0]
+@pytest.mark.parametrize(
+    "page", [p if p in QUICK else pytest.param(p, marks=pytest.mark.slow) for p in EXAMPLES]
+)
+def test_the_examples_run(page, fetch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    EXAMPLES[page](MANUAL[page], fetch)
 
 
 def test_every_recorded_run_is_listed():
     scripts = {path.name for path in ROOT.glob("benchmarks/recorded/*.py")}
     assert scripts == set(re.findall(r"^\| `(\d\d_\w+\.py)`", MANUAL["miniatures"], re.MULTILINE))
-
-
-@pytest.mark.slow
-def test_the_examples_run(fetch, tmp_path, monkeypatch):
-    fetch(tokenbook.load_tokenizer, SMOLLM2)
-    monkeypatch.chdir(tmp_path)
-    for example in re.findall(r"```python\n(.*?)```", MANUAL["library"], re.DOTALL):
-        exec(example, {})
-    assert tokenbook.load("my-model").config.width == 64
-
-
-@pytest.mark.slow
-def test_the_serving_examples_run(fetch):
-    fetch(tokenbook.load_tokenizer, SMOLLM2)
-    as_a_client, in_python = re.findall(r"```python\n(.*?)```", MANUAL["serving"], re.DOTALL)
-    exec(in_python, names := {})
-    assert [request.trace.cached_tokens for request in names["requests"]] == [0, 16]
-    with Server(Engine(random_lm(), EngineConfig(max_batch=1, chunk=16)), "smol") as server:
-        exec(re.sub(r'base_url="[^"]+"', f'base_url="{server.url}"', as_a_client), names)
-    assert names["reply"].choices[0].finish_reason in ("stop", "length")
 
 
 def test_the_course_plans_add_up():

@@ -1,0 +1,58 @@
+"""How to run the Python examples on each page of the manual, today's or a release's.
+
+Each function takes the page's text and the `fetch` fixture, and may write in the current folder.
+"""
+
+import re
+from pathlib import Path
+from unittest import mock
+
+import tokenbook
+from support import GPT2, SMOLLM2, random_lm
+from tokenbook.context import load_prices
+from tokenbook.serving import Engine, EngineConfig, Server
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+
+
+def context(page, fetch):
+    fetch(tokenbook.load_tokenizer, GPT2)
+    exec("".join(python_blocks(page)), {})
+    (sheet,) = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    Path("prices.toml").write_text(sheet, encoding="utf-8")
+    assert load_prices(Path("prices.toml")).keys() == {"old", "new"}
+
+
+def evaluation(page, fetch):
+    with mock.patch.object(tokenbook, "load", lambda name: random_lm()):
+        exec("".join(python_blocks(page)), names := {})
+    assert str(names["pass_rate"](names["after"])) in page
+    assert names["reply"].finish_reason == "stop"
+
+
+def miniatures(page, fetch):
+    (example,) = python_blocks(page)
+    exec(example, names := {})
+    assert names["entrant"].losses[-1] < 0.7 * names["entrant"].losses[0]
+
+
+def library(page, fetch):
+    fetch(tokenbook.load_tokenizer, SMOLLM2)
+    for example in python_blocks(page):
+        exec(example, {})
+    assert tokenbook.load("my-model").config.width == 64
+
+
+def serving(page, fetch):
+    fetch(tokenbook.load_tokenizer, SMOLLM2)
+    as_a_client, in_python = python_blocks(page)
+    exec(in_python, names := {})
+    assert [request.trace.cached_tokens for request in names["requests"]] == [0, 16]
+    with Server(Engine(random_lm(), EngineConfig(max_batch=1, chunk=16)), "smol") as server:
+        exec(re.sub(r'base_url="[^"]+"', f'base_url="{server.url}"', as_a_client), names)
+    assert names["reply"].choices[0].finish_reason in ("stop", "length")
+
+
+EXAMPLES = {run.__name__: run for run in (context, evaluation, miniatures, library, serving)}
