@@ -20,7 +20,7 @@ from tokenbook.tokenization import (
     SuperBPETokenizer,
     UnigramTokenizer,
     WordPieceTokenizer,
-    chunks,
+    byte_level,
     pieces,
 )
 from tokenbook.tokenization.bpe import PATTERN
@@ -104,7 +104,7 @@ def test_saved_files_give_the_same_ids_here_and_in_hugging_face(tokenizer, copie
 
 def test_chunks_do_not_change_the_ids(tokenizer, monkeypatch):
     whole = tokenizer.encode(PROSE[:9000])
-    monkeypatch.setattr(chunks, "CHUNK", 700)
+    monkeypatch.setattr(byte_level, "WORDS_PER_CHUNK", 70)
     assert tokenizer.encode_array(PROSE[:9000]).tolist() == whole
 
 
@@ -135,7 +135,7 @@ def test_bad_input_is_named(kind, monkeypatch):
         kind.train([""], 300)
     with pytest.raises(InputError, match="vocab_size"):
         kind.train("abc", 256)
-    monkeypatch.setattr(pieces, "MAX_DISTINCT_BYTES", 50)
+    monkeypatch.setattr("tokenbook.tokenization.words.MAX_DISTINCT_BYTES", 50)
     with pytest.raises(InputError, match="up to 50 bytes"):
         kind.train(TEXT, 300)
 

@@ -1,16 +1,17 @@
-"""A tokenizer is `encode` plus the bytes of each token. Everything else is built on those two."""
+"""The tokenizer interface. A subclass supplies an encoder and the bytes of each token."""
 
 import codecs
 import operator
 import re
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenbook.core.errors import InputError
+from tokenbook.core.errors import InputError, TokenbookWarning
 from tokenbook.core.storage import StrPath, json_bytes, refuse_overwrite, replace_files, user_path
 from tokenbook.tokenization.chat_template import ChatIds, Message, Tools, render_chat
 from tokenbook.tokenization.chunks import cut_safely
@@ -76,6 +77,13 @@ class Tokenizer(ABC):
         """The number of tokens in `text`."""
         return len(self.encode_array(text))
 
+    def _warn_if_smaller(self, asked: int) -> Self:
+        """Return this new tokenizer, and warn `train`'s caller if the text ran out of tokens."""
+        if self.vocab_size < asked:
+            message = f"The text supports {self.vocab_size:,} tokens, not {asked:,}."
+            warnings.warn(message, TokenbookWarning, stacklevel=3)
+        return self
+
     def _encode_chunks(self, text: str) -> Iterator[list[int]]:
         return map(self._encode, cut_safely(text, self._encode))
 
@@ -93,7 +101,7 @@ class Tokenizer(ABC):
     def encode_chat(
         self, messages: Sequence[Message], *, add_reply: bool = True, tools: Tools = None
     ) -> list[int]:
-        """The ids of a conversation, in the model's own template, ready for it to reply.
+        """Apply the model's chat template, and return the ids, ready for it to reply.
 
         Messages may hold `tool_calls`, and `tools` is a list of JSON schemas, as in `transformers`.
         Only the template can produce special tokens: one typed in a message or a tool stays text.
@@ -141,7 +149,7 @@ class Tokenizer(ABC):
 
 
 class StreamDecoder:
-    """Decodes one token at a time, holding back bytes until their character is whole."""
+    """An incremental UTF-8 decoder: it holds back a token's bytes until a character is whole."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._token_bytes = tokenizer.token_bytes

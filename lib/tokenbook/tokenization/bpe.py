@@ -1,20 +1,19 @@
 """Byte-level BPE: start from 256 bytes, and replay a list of merges in the order of learning."""
 
-import functools
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import tokenizers
 
-from tokenbook.core.errors import FormatError, InputError, check_integer, warn
-from tokenbook.tokenization.base import END_OF_TEXT, Tokenizer, own_settings
+from tokenbook.core.errors import FormatError, InputError, check_integer
 from tokenbook.tokenization.bpe_training import Pair, learn_merges
-from tokenbook.tokenization.byte_alphabet import byte_level_json, from_visible, to_visible
+from tokenbook.tokenization.byte_alphabet import from_visible, to_visible
+from tokenbook.tokenization.byte_level import ByteLevelTokenizer
 from tokenbook.tokenization.settings import JSON_FILE
-from tokenbook.tokenization.words import compile_pattern, split_words, training_words
+from tokenbook.tokenization.words import training_words
 
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 # Ours keeps vowel marks with their letters, and bounds every run, so that text without spaces
@@ -25,12 +24,12 @@ PATTERN = (
 )
 MAX_VOCAB_SIZE = 1 << 18
 _BYTES = bytes(range(256))
-_GONE = -1
+_MERGED = -1
 
 
 def apply_merges(ids: Sequence[int], merged_id: Mapping[Pair, int]) -> list[int]:
     """Merge neighbours, earliest-learnt pair first. A heap makes a long word cost n log n."""
-    tokens = [*ids, _GONE]  # the extra item serves as the neighbour of both ends
+    tokens = [*ids, _MERGED]  # the extra item serves as the neighbour of both ends
     before, after = list(range(-1, len(tokens))), list(range(1, len(tokens) + 1))
     pairs = enumerate(itertools.pairwise(ids))
     heap = sorted((merged_id[pair], left) for left, pair in pairs if pair in merged_id)
@@ -39,71 +38,53 @@ def apply_merges(ids: Sequence[int], merged_id: Mapping[Pair, int]) -> list[int]
         right = after[left]
         if merged_id.get((tokens[left], tokens[right])) != token:
             continue  # an earlier merge took one of the two
-        tokens[left], tokens[right] = token, _GONE
+        tokens[left], tokens[right] = token, _MERGED
         after[left], before[after[right]] = after[right], left
         for i, j in (before[left], left), (left, after[left]):
             if (tokens[i], tokens[j]) in merged_id:
                 heapq.heappush(heap, (merged_id[tokens[i], tokens[j]], i))
-    return [token for token in tokens if token != _GONE]
+    return [token for token in tokens if token != _MERGED]
 
 
-class BytePairTokenizer(Tokenizer):
-    """Ids 0 to 255 are the bytes of `alphabet`, merge i makes id 256 + i, and the last ends text.
+class BytePairTokenizer(ByteLevelTokenizer):
+    """Byte-level BPE. Ids 0 to 255 are the bytes of `alphabet`, and merge i makes id 256 + i.
 
-    `pattern` cuts text into words, and no token crosses the edge of one. What it does not match
-    makes words too.
+    The last id ends text. `pattern` splits text into words, and no token crosses the edge of one.
+    What it does not match makes words too.
     """
 
     def __init__(
         self, merges: Sequence[Pair], pattern: str = PATTERN, alphabet: bytes = _BYTES
     ) -> None:
-        self.merges, self.pattern = list(merges), pattern
+        self.merges = list(merges)
         tokens = [bytes([byte]) for byte in alphabet]
         for left, right in self.merges:
             tokens.append(tokens[left] + tokens[right])
-        self.token_bytes = (*tokens, END_OF_TEXT.encode())
-        self.eos_id = len(tokens)
-        self.special_ids = {END_OF_TEXT: len(tokens)}
-        self.settings = own_settings("bpe")
-        self._words = compile_pattern(pattern)
-        merged_id = {pair: 256 + rank for rank, pair in enumerate(self.merges)}
-        byte_ids = bytes.maketrans(alphabet, _BYTES)
-
-        @functools.lru_cache(maxsize=1 << 16)
-        def encode_word(word: str) -> list[int]:
-            return apply_merges(word.encode().translate(byte_ids), merged_id)
-
-        self._encode_word = encode_word
+        super().__init__(tokens, pattern, "bpe")
+        self._merged_id = {pair: 256 + rank for rank, pair in enumerate(self.merges)}
+        self._byte_ids = bytes.maketrans(alphabet, _BYTES)
 
     @classmethod
     def train(cls, texts: str | Iterable[str], vocab_size: int, pattern: str = PATTERN) -> Self:
         """Learn `vocab_size` tokens, or fewer, with a warning, once no pair occurs twice."""
         check_integer("vocab_size", vocab_size, 257, MAX_VOCAB_SIZE)
         counts = Counter(training_words(texts, pattern))
-        tokenizer = cls(list(itertools.islice(learn_merges(counts), vocab_size - 257)), pattern)
-        if tokenizer.vocab_size < vocab_size:
-            warn(f"The text supports {tokenizer.vocab_size:,} tokens, not {vocab_size:,}.")
-        return tokenizer
+        merges = list(itertools.islice(learn_merges(counts), vocab_size - 257))
+        return cls(merges, pattern)._warn_if_smaller(vocab_size)
 
-    def _encode(self, text: str) -> list[int]:
-        return list(itertools.chain.from_iterable(self._encode_chunks(text)))
-
-    def _encode_chunks(self, text: str) -> Iterator[list[int]]:
-        words = split_words(self._words, text)
-        while chunk := list(itertools.islice(words, 1 << 14)):
-            yield [token for word in chunk for token in self._encode_word(word)]
-        yield []  # so that empty text, too, has a chunk
+    def _encode_word(self, word: str) -> list[int]:
+        return apply_merges(word.encode().translate(self._byte_ids), self._merged_id)
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         """Take the merges from the contents of a tokenizer.json: one of ours, or GPT-2's."""
         try:
-            vocab, cutter = record["model"]["vocab"], record["pre_tokenizer"]
+            vocab, pre = record["model"]["vocab"], record["pre_tokenizer"]
             names = sorted(vocab, key=vocab.get)
             pairs = (p.split(" ") if isinstance(p, str) else p for p in record["model"]["merges"])
             merges = [(vocab[left], vocab[right]) for left, right in pairs]
-            own = cutter["type"] != "ByteLevel"
-            pattern = cutter["pretokenizers"][0]["pattern"]["Regex"] if own else GPT2_PATTERN
+            own = pre["type"] != "ByteLevel"
+            pattern = pre["pretokenizers"][0]["pattern"]["Regex"] if own else GPT2_PATTERN
             tokenizer = cls(merges, pattern, from_visible("".join(names[:256])))
             if list(tokenizer.token_bytes) == [from_visible(name) for name in names]:
                 return tokenizer
@@ -111,10 +92,10 @@ class BytePairTokenizer(Tokenizer):
             pass
         raise FormatError(f"This {JSON_FILE} is not a byte-level BPE laid out as GPT-2's is.")
 
-    def _files(self) -> dict[str, bytes]:
+    def _model(self) -> tokenizers.models.Model:
         names = [to_visible(token) for token in self.token_bytes]
         vocab = {name: token for token, name in enumerate(names)}
         if len(vocab) < len(names):
             raise InputError(f"Two tokens have the same bytes, which {JSON_FILE} cannot hold.")
         merges = [(names[left], names[right]) for left, right in self.merges]
-        return {JSON_FILE: byte_level_json(tokenizers.models.BPE(vocab, merges), self.pattern)}
+        return tokenizers.models.BPE(vocab, merges)

@@ -1,9 +1,4 @@
-"""GPT-2's way to write any bytes as visible characters, which tokenizer files still use."""
-
-import tokenizers
-
-from tokenbook.core.errors import InputError
-from tokenbook.tokenization.base import END_OF_TEXT
+"""GPT-2's `bytes_to_unicode`: a visible character for each byte, as tokenizer files use."""
 
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
@@ -20,18 +15,3 @@ def to_visible(token: bytes) -> str:
 def from_visible(name: str) -> bytes:
     """The reverse of `to_visible`. A name with other characters stands for its own UTF-8."""
     return bytes(map(_BYTES.__getitem__, name)) if _BYTES.keys() >= set(name) else name.encode()
-
-
-def byte_level_json(model: tokenizers.models.Model, pattern: str) -> bytes:
-    """A tokenizer.json that cuts words by `pattern`, and hands `model` their visible bytes."""
-    backend, cutters = tokenizers.Tokenizer(model), tokenizers.pre_tokenizers
-    try:
-        words = cutters.Split(tokenizers.Regex(pattern), "isolated")
-    except Exception as error:  # the library raises nothing more specific
-        raise InputError(f"tokenizer.json cannot hold the pattern {pattern!r}: {error}") from None
-    backend.pre_tokenizer = cutters.Sequence(
-        [words, cutters.ByteLevel(add_prefix_space=False, use_regex=False)]
-    )
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    backend.add_special_tokens([END_OF_TEXT])
-    return backend.to_str().encode()

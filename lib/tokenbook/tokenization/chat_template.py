@@ -1,4 +1,4 @@
-"""Chat templates: the small programs that turn a list of messages into one prompt."""
+"""Chat templates: Jinja programs that turn a list of messages into one prompt."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ Tools = Sequence[Mapping[str, Any]] | None
 
 MAX_DEPTH = 100
 _REASONING = ("reasoning_content", "thinking", "reasoning")  # one field, by its three names
-_STAND_INS = range(0x2A6D6, 0x1FFFF, -1)  # rare ideographs, which have no case and need no escape
+_PLACEHOLDERS = range(0x2A6D6, 0x1FFFF, -1)  # rare ideographs: they have no case or escape
 
 
 class ChatIds(list[int]):
@@ -40,27 +40,27 @@ def render_chat(
     variables: Mapping[str, Any],
     special: Collection[str],
 ) -> tuple[str, dict[int, str]]:
-    """The prompt, and a table for `str.translate` that restores it.
+    """Render a chat template. Return the prompt, and a table for `str.translate` to restore it.
 
-    A special token that the chat types has its first character replaced by a stand-in, so that
+    A special token typed in the chat has its first character replaced by a placeholder, so that
     only the template's own can match.
     """
     chat = {"messages": plain_messages(messages), "tools": plain_tools(tools), "documents": None}
-    typed, stand_ins = _typed_pattern(tuple(special)), dict[str, str]()
+    typed, placeholders = _special_pattern(tuple(special)), dict[str, str]()
 
     @functools.cache
     def unused() -> Iterable[str]:
         used = set(json.dumps([template, chat, variables], ensure_ascii=False))
-        return (chr(code) for code in _STAND_INS if chr(code) not in used)
+        return (chr(code) for code in _PLACEHOLDERS if chr(code) not in used)
 
-    def stand_in(match: re.Match[str]) -> str:
-        if match[0] not in stand_ins:
+    def placeholder(match: re.Match[str]) -> str:
+        if match[0] not in placeholders:
             if not (character := next(iter(unused()), None)):
                 raise InputError("The chat uses too many different characters.")
-            stand_ins[match[0]] = character
-        return stand_ins[match[0]]
+            placeholders[match[0]] = character
+        return placeholders[match[0]]
 
-    masked = _plain(chat, lambda text: typed.sub(stand_in, text))
+    masked = _plain(chat, lambda text: typed.sub(placeholder, text))
     try:
         text = render(template, {**variables, **masked})
     except TemplateError:  # many templates take no content but text
@@ -68,14 +68,14 @@ def render_chat(
         if as_text == masked["messages"]:
             raise
         text = render(template, {**variables, **masked, "messages": as_text})
-    for character, mask in stand_ins.items():  # the template may have written JSON in ASCII
+    for character, mask in placeholders.items():  # the template may have written JSON in ASCII
         written = mask if character.isascii() else json.dumps(character)[1:-1]
         text = text.replace(json.dumps(mask)[1:-1], written)
-    return text, {ord(mask): character for character, mask in stand_ins.items()}
+    return text, {ord(mask): character for character, mask in placeholders.items()}
 
 
 @functools.lru_cache(maxsize=8)
-def _typed_pattern(special: tuple[str, ...]) -> re.Pattern[str]:
+def _special_pattern(special: tuple[str, ...]) -> re.Pattern[str]:
     """Matches the first character of a special token, or of one that the next text may finish."""
     marks = [name for name in special if re.match(r"[^\w\s]", name)]
     starts = {name[:end] for name in marks for end in range(1, len(name))}

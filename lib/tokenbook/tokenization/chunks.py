@@ -1,4 +1,4 @@
-"""Cut long text into chunks, because tokenizers need a hundred bytes or more per byte at work."""
+"""Encode long text in chunks, because a tokenizer needs 100 bytes of memory or more a byte."""
 
 import itertools
 import re

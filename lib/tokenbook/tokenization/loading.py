@@ -1,7 +1,9 @@
 """Open a tokenizer by name, or train one by kind."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from tokenbook.core.errors import FormatError, check_choice
@@ -9,7 +11,7 @@ from tokenbook.core.hub import resolve_folder
 from tokenbook.core.storage import StrPath, read_json, user_path
 from tokenbook.tokenization.base import KIND_KEY, Tokenizer, as_documents
 from tokenbook.tokenization.bpe import BytePairTokenizer
-from tokenbook.tokenization.sentencepiece_bpe import SentencePieceTokenizer, count_characters
+from tokenbook.tokenization.sentencepiece_bpe import SentencePieceTokenizer
 from tokenbook.tokenization.sentencepiece_file import SentencePieceFile
 from tokenbook.tokenization.settings import (
     CONFIG_FILE,
@@ -70,7 +72,7 @@ def load_tokenizer(name_or_folder: StrPath) -> Tokenizer:
 
 
 def _load_file(path: Path) -> Tokenizer:
-    """A file with one of the usual names belongs with the settings beside it."""
+    """Load one file. If it has one of the usual names, the settings beside it apply."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise FormatError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer.")
     settings = read_settings(path.parent) if path.name in (JSON_FILE, *SENTENCEPIECE_FILES) else {}
@@ -109,7 +111,7 @@ def train_tokenizer(
 
 def suggest_vocab_size(documents: Iterable[str], least: int = 4096) -> int:
     """`least`, or more if the alphabet is so large that few merges would fit, as in Chinese."""
-    alphabet = sum(count > 1 for count in count_characters(documents).values())
+    alphabet = sum(count > 1 for count in Counter(chain.from_iterable(documents)).values())
     thousands = round(alphabet / 1024)
     return max(least, min(16, thousands + 1) * 1024) if thousands else least
 

@@ -4,12 +4,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import sentencepiece
 import tokenizers
 
-from tokenbook.core.errors import FormatError, check_integer, warn
+from tokenbook.core.errors import FormatError, check_integer
 from tokenbook.tokenization.base import END_OF_TEXT, Tokenizer, as_documents, own_settings
 from tokenbook.tokenization.bpe import MAX_VOCAB_SIZE
 from tokenbook.tokenization.settings import JSON_FILE, MODEL_FILE
@@ -31,7 +32,7 @@ _SENTENCE = re.compile(r".{1,500}\Z|.{1,500}(?<=\w)(?=\W)|.{1,500}", re.DOTALL)
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """A BPE over characters, with all 256 bytes to fall back on."""
+    """A BPE over characters, with byte fallback."""
 
     def __init__(self, model: bytes) -> None:
         self._model = model
@@ -42,10 +43,8 @@ class SentencePieceTokenizer(Tokenizer):
             raise FormatError(f"{MODEL_FILE} is damaged: SentencePiece cannot read it.") from None
         self._names: list[str] = processor.id_to_piece(list(range(processor.get_piece_size())))
         self.token_bytes = tuple(
-            bytes([int(name[3:5], 16)])
-            if processor.is_byte(token)
-            else name.replace(SPACE, " ").encode()
-            for token, name in enumerate(self._names)
+            bytes.fromhex(name[3:5]) if processor.is_byte(i) else name.replace(SPACE, " ").encode()
+            for i, name in enumerate(self._names)
         )
         self.eos_id = processor.eos_id()
         self.special_ids = {END_OF_TEXT: processor.eos_id()}
@@ -71,10 +70,7 @@ class SentencePieceTokenizer(Tokenizer):
             minloglevel=2,
             **LOSSLESS,
         )
-        tokenizer = cls(model.getvalue())
-        if tokenizer.vocab_size < vocab_size:
-            warn(f"The text supports {tokenizer.vocab_size:,} tokens, not {vocab_size:,}.")
-        return tokenizer
+        return cls(model.getvalue())._warn_if_smaller(vocab_size)
 
     def _encode(self, text: str) -> list[int]:
         # SentencePiece would read a typed ▁ as a space, so that character is spelt in bytes.
@@ -100,17 +96,9 @@ class SentencePieceTokenizer(Tokenizer):
         return {MODEL_FILE: self._model, JSON_FILE: copy.to_str().encode()}
 
 
-def count_characters(documents: Iterable[str]) -> Counter[str]:
-    """How often each character occurs."""
-    counts: Counter[str] = Counter()
-    for document in documents:
-        counts.update(document)
-    return counts
-
-
 def _sentences(documents: Sequence[str], vocab_size: int) -> Iterator[str]:
     """The text in short pieces, without the characters that the vocabulary has no room for."""
-    counts = count_characters(documents)
+    counts = Counter(chain.from_iterable(documents))
     ranked = [character for character, _ in counts.most_common() if character not in _RESERVED]
     room = (vocab_size - FIXED_TOKENS - 1) * 9 // 10  # leave a tenth for merges
     rare = {*ranked[room:], *_RESERVED} - {" "}

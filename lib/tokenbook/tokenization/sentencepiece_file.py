@@ -1,4 +1,4 @@
-"""Other people's SentencePiece files, run as they were set up."""
+"""Pretrained SentencePiece models, run with their own settings."""
 
 from collections.abc import Mapping
 from typing import Any

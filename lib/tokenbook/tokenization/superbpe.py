@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Self
 
-from tokenbook.core.errors import check_integer, warn
+from tokenbook.core.errors import check_integer
 from tokenbook.tokenization.base import as_documents
 from tokenbook.tokenization.bpe import MAX_VOCAB_SIZE, PATTERN, BytePairTokenizer
 from tokenbook.tokenization.bpe_training import learn_merges
 from tokenbook.tokenization.pair_table import best_merges
-from tokenbook.tokenization.pieces import count_words
+from tokenbook.tokenization.words import count_words
 
 
 def phrase_pattern(word: str) -> str:
@@ -44,7 +44,4 @@ class SuperBPETokenizer(BytePairTokenizer):
         encoded = {tuple(subwords.encode(phrase)): count for phrase, count in phrases.items()}
         new_ids = range(256 + len(merges), vocab_size - 1)
         merges += best_merges(encoded, new_ids, score=lambda pair, left, right, total: pair)
-
-        if len(merges) + 257 < vocab_size:
-            warn(f"The text supports {len(merges) + 257:,} tokens, not {vocab_size:,}.")
-        return cls(merges, phrase_pattern(pattern))
+        return cls(merges, phrase_pattern(pattern))._warn_if_smaller(vocab_size)

@@ -1,4 +1,4 @@
-"""Run a chat template, which is a stranger's program, within limits of time and memory.
+"""Run a chat template, which is untrusted code, within limits of time and memory.
 
 Jinja's sandbox keeps a template from files, but one expression in it can take hours or gigabytes,
 and Python cannot stop a thread. So templates run in worker processes, which are kept for reuse.
@@ -60,15 +60,15 @@ class _Worker:
 
 
 class _Pool:
-    """Each thread borrows a worker. The one returned last goes out first, so few ever start."""
+    """A process pool. The worker returned last is borrowed first, so that few ever start."""
 
     def __init__(self) -> None:
-        self.renew()
+        self.reset()
         atexit.register(self.stop)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.renew)
+            os.register_at_fork(after_in_child=self.reset)
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         self.workers = [_Worker() for _ in range(WORKERS)]
         self.idle = queue.LifoQueue[_Worker]()
         for worker in self.workers:
@@ -100,7 +100,7 @@ def render(template: str, variables: Mapping[str, Any]) -> str:
     if template in _STOPPED and _STOPPED[template] is None:
         smallest = {"messages": [{"role": "user", "content": "Hi"}], "tools": None}
         _STOPPED[template] = _run(template, {**variables, **smallest})
-    # One that is endless whatever the chat must not cost seconds for each line of a log.
+    # A template that never ends, whatever the chat, must not cost seconds for each line of a log.
     trial = _STOPPED.get(template)
     outcome, text = trial if trial and trial[0] == "stopped" else _run(template, variables)
     if outcome == "done":

@@ -88,7 +88,7 @@ def _render(template: str, variables: dict[str, Any], characters: int) -> tuple[
         return "memory", ""
     except RefusalError as error:
         return "refused", str(error)[:500]
-    except Exception as error:  # a template is someone's program, and can fail in any way
+    except Exception as error:  # a template is a program, and can fail in any way
         return "failed", f"{type(error).__name__}: {error}"[:500]
     return "done", "".join(parts)
 

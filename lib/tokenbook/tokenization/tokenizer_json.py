@@ -1,4 +1,4 @@
-"""Other people's tokenizers, run by the `tokenizers` library from their tokenizer.json."""
+"""Pretrained tokenizers, run by Hugging Face's `tokenizers` library from their tokenizer.json."""
 
 import json
 import re
@@ -27,7 +27,7 @@ _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 
 
 class HubTokenizer(Tokenizer):
-    """Follows tokenizer.json exactly, and is only as lossless as its makers made it."""
+    """Follows a tokenizer.json exactly, so it is lossless only if that file is."""
 
     def __init__(self, definition: str, settings: Mapping[str, Any]) -> None:
         self._definition, self.settings = definition, settings
@@ -37,17 +37,17 @@ class HubTokenizer(Tokenizer):
         self.eos_id = self.special_ids.get(named_tokens(settings).get("eos_token", END_OF_TEXT))
         self.chat_template = named_templates(settings).get("default")
 
-        spell = _speller(backend)
-        spelt = {i: spell(name) for name, i in backend.get_vocab().items()}
+        to_bytes = _token_decoder(backend)
+        decoded = {i: to_bytes(name) for name, i in backend.get_vocab().items()}
         for i, token in added.items():
             if backend.model.token_to_id(name := token.content) is None:
                 if token.normalized and backend.normalizer:  # it may take the space before it
                     name = backend.normalizer.normalize_str(name)
                 # Byte-level spelling would take a typed "é" for one byte.
-                spelt[i] = spell(name) if _is_text(spell(name)) else name.encode()
-        self.token_bytes = tuple(spelt.get(i, b"") for i in range(max(spelt, default=-1) + 1))
+                decoded[i] = to_bytes(name) if _is_utf8(to_bytes(name)) else name.encode()
+        self.token_bytes = tuple(decoded.get(i, b"") for i in range(max(decoded, default=-1) + 1))
         single = {token[0] for token in self.token_bytes if len(token) == 1}
-        self._missing = set(range(256)) - single if spell is from_visible else set()
+        self._missing = set(range(256)) - single if to_bytes is from_visible else set()
 
         # A model such as Unigram finds a special token in text by itself, as it finds any piece.
         # So plain text goes to a copy in which each has an alias that nobody can type.
@@ -81,9 +81,8 @@ class HubTokenizer(Tokenizer):
                     raise FormatError(f"The added token {name}'s id does not fit {JSON_FILE}.")
         known = {token.content: token for token in backend.get_added_tokens_decoder().values()}
         for name in sorted(special_names(self.settings)):
-            if backend.token_to_id(name) is not None and not (
-                name in known and known[name].special
-            ):
+            is_special = name in known and known[name].special
+            if backend.token_to_id(name) is not None and not is_special:
                 backend.add_special_tokens([known.get(name, name)])
         return backend
 
@@ -166,7 +165,7 @@ def _backend(definition: str) -> tokenizers.Tokenizer:
 
 
 def _run(backend: tokenizers.Tokenizer, text: str) -> tokenizers.Encoding:
-    """A long text goes as a batch, because only then do other threads run meanwhile."""
+    """Encode one text. A long one goes as a batch, because only that call releases the GIL."""
     if len(text) > 2 * CHUNK:
         return backend.encode_batch([text], add_special_tokens=False)[0]
     return backend.encode(text, add_special_tokens=False)
@@ -195,11 +194,11 @@ def _renamed(definition: str, aliases: Mapping[str, str]) -> str:
     return json.dumps(record)
 
 
-def _is_text(data: bytes) -> bool:
+def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="ignore").encode() == data
 
 
-def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
+def _token_decoder(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
     """The function from a token's name in the file to its bytes."""
     if "ByteLevel" in repr(backend.decoder):
         return from_visible
@@ -210,8 +209,8 @@ def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
         ).encode()
     word_end = getattr(backend.model, "end_of_word_suffix", None) or "▁"
 
-    def spell(name: str) -> bytes:
+    def to_bytes(name: str) -> bytes:
         byte = _BYTE_TOKEN.fullmatch(name)
         return bytes.fromhex(byte[1]) if byte else name.replace(word_end, " ").encode()
 
-    return spell
+    return to_bytes

@@ -24,12 +24,12 @@ def chat_ids(
     if tokenizer.chat_template is not None:
         return tokenizer.encode_chat(messages, add_reply=add_reply, tools=tools)
     listed = [{"role": "tools", "content": plain_tools(tools)}] if tools else []
-    turns = [f"{m['role'].title()}: {_said(m)}\n" for m in [*listed, *plain_messages(messages)]]
+    turns = [f"{m['role'].title()}: {_text(m)}\n" for m in [*listed, *plain_messages(messages)]]
     ids = [*tokenizer.start_ids, *tokenizer.encode("".join(turns) + "Assistant:" * add_reply)]
     return ChatIds(ids) if add_reply else ids
 
 
-def _said(message: Message) -> str:
+def _text(message: Message) -> str:
     """A message's text and its calls. What is not text is written as JSON."""
     parts = (message.get(key) for key in ("content", "tool_calls", "function_call"))
     return " ".join(
@@ -40,5 +40,5 @@ def _said(message: Message) -> str:
 
 
 def chat_stops(tokenizer: Tokenizer) -> list[str]:
-    """Strings that end the reply. A template has a special token for that."""
+    """The stop strings of a plain transcript. A template has an end-of-turn token instead."""
     return [] if tokenizer.chat_template is not None else ["\nUser:"]

@@ -1,4 +1,4 @@
-"""Unigram: start from too many pieces, give each a probability, and prune those missed least.
+"""Unigram: start from too many pieces, give each a probability, and prune the least useful.
 
 SentencePiece's version works on characters, and keeps them all. Ours keeps the 256 bytes instead,
 so it loses nothing, and a rare character can be pruned like any other piece.
@@ -13,22 +13,23 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from tokenbook.core.errors import check_integer, check_number, warn
+from tokenbook.core.errors import check_integer, check_number
 from tokenbook.tokenization.base import END_OF_TEXT
 from tokenbook.tokenization.bpe import MAX_VOCAB_SIZE, PATTERN
 from tokenbook.tokenization.byte_alphabet import from_visible, to_visible
-from tokenbook.tokenization.pieces import BYTES, PieceTokenizer, count_words
+from tokenbook.tokenization.pieces import BYTES, PieceTokenizer
+from tokenbook.tokenization.words import count_words
 
 Floats = NDArray[np.float64]
 
 LONGEST = 24  # bytes in a learnt piece
 CANDIDATES_PER_TOKEN = 8
-KEPT_SHARE = 0.75
+KEPT_SHARE = 0.75  # in each round of pruning: SentencePiece's `shrinking_factor`
 _SMOOTHING = 0.01  # so that a byte that the text lacks is unlikely, and not impossible
 
 
 def viterbi(word: bytes, log_p: Mapping[bytes, float], longest: int = LONGEST) -> list[bytes]:
-    """The likeliest cut into pieces of up to `longest` bytes. Ties go to a longer last piece."""
+    """The likeliest segmentation, in pieces up to `longest`. Ties go to a longer last piece."""
     best = [0.0] + [-math.inf] * len(word)  # best[end] scores the likeliest cut of word[:end]
     last = [b""] * (len(word) + 1)
     for end in range(1, len(word) + 1):
@@ -44,7 +45,7 @@ def viterbi(word: bytes, log_p: Mapping[bytes, float], longest: int = LONGEST) -
 
 
 class Lattice:
-    """Every cut of every word, as a graph. A node is a place in a word, and an edge is a piece."""
+    """Every segmentation of every word. A node is an offset in a word, and an edge is a piece."""
 
     def __init__(self, words: Mapping[str, int], pieces: Sequence[bytes]) -> None:
         ids = {piece: token for token, piece in enumerate(pieces)}
@@ -63,7 +64,7 @@ class Lattice:
         self._log_counts = np.log(list(words.values()))
 
     def expected_counts(self, log_p: Floats) -> Floats:
-        """The uses of each piece, with every cut of a word weighted by its probability."""
+        """The E step, by forward-backward: each piece's uses, averaged over all segmentations."""
         forward, backward = np.full((2, self._nodes), -np.inf)
         forward[self._firsts] = 0
         for start, end, piece in self._steps:
@@ -78,7 +79,7 @@ class Lattice:
 
 
 def candidates(words: Mapping[str, int], limit: int) -> dict[bytes, int]:
-    """The counts of the `limit` repeated runs of whole characters that cover the most text."""
+    """The seed vocabulary: counts of the `limit` repeated substrings that cover the most text."""
     counts: Counter[bytes] = Counter()
     for word, count in words.items():
         for start in range(len(word)):
@@ -96,14 +97,14 @@ def replacement_cost(piece: bytes, log_p: Mapping[bytes, float]) -> float:
     return log_p[piece] - sum(log_p[part] for part in viterbi(piece, log_p, len(piece) - 1))
 
 
-def _log_shares(counts: Floats, kept: Sequence[int]) -> Floats:
+def _log_probs(counts: Floats, kept: Sequence[int]) -> Floats:
     log_p = np.full(len(counts), -np.inf)
     log_p[kept] = np.log((counts[kept] + _SMOOTHING) / (counts[kept] + _SMOOTHING).sum())
     return log_p
 
 
 class UnigramTokenizer(PieceTokenizer):
-    """Cuts each word in the likeliest way. `log_p` must include the 256 single bytes."""
+    """Unigram, with Viterbi segmentation. `log_p` must include the 256 single bytes."""
 
     def __init__(self, log_p: Mapping[bytes, float], pattern: str = PATTERN) -> None:
         super().__init__(list(log_p), pattern, "unigram")
@@ -122,22 +123,20 @@ class UnigramTokenizer(PieceTokenizer):
         pieces, counts = list(seen), np.array(list(seen.values()), float)
         lattice, kept = Lattice(words, pieces), list(range(len(pieces)))
         while True:
-            for _ in range(2):  # probabilities give counts, and counts give better probabilities
-                counts = lattice.expected_counts(_log_shares(counts, kept))
-            shares = _log_shares(counts, kept).tolist()
-            log_p = {pieces[i]: shares[i] for i in kept}
+            for _ in range(2):  # EM: probabilities give counts, which give better probabilities
+                counts = lattice.expected_counts(_log_probs(counts, kept))
+            scores = _log_probs(counts, kept).tolist()
+            log_p = {pieces[i]: scores[i] for i in kept}
             if len(kept) < vocab_size:  # the end of text needs an id too
                 break
             ranked = sorted(
                 kept[256:], key=lambda i: -counts[i] * replacement_cost(pieces[i], log_p)
             )
             kept = kept[:256] + ranked[: max(vocab_size - 257, int(KEPT_SHARE * len(ranked)))]
-        if len(kept) + 1 < vocab_size:
-            warn(f"The text supports {len(kept) + 1:,} tokens, not {vocab_size:,}.")
-        return cls(log_p)
+        return cls(log_p)._warn_if_smaller(vocab_size)
 
-    def _cut(self, word: bytes) -> list[bytes]:
-        return viterbi(word, self.log_p, self._longest)
+    def _encode_word(self, word: str) -> list[int]:
+        return [self.ids[piece] for piece in viterbi(word.encode(), self.log_p, self._longest)]
 
     def _model(self) -> tokenizers.models.Model:
         vocab = [(to_visible(piece), value) for piece, value in self.log_p.items()]

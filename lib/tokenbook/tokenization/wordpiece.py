@@ -1,4 +1,4 @@
-"""WordPiece: merge the pairs that belong together, forget the merges, and encode by longest match.
+"""WordPiece: learn pieces by merging the best-scoring pairs, and encode by longest match.
 
 BERT's works on characters, drops white space, marks the inside of a word with ##, and has an
 unknown token. Ours works on bytes and keeps the space that starts a word, so it loses nothing.
@@ -11,12 +11,13 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 
-from tokenbook.core.errors import check_choice, check_integer, warn
+from tokenbook.core.errors import check_choice, check_integer
 from tokenbook.tokenization.base import END_OF_TEXT
 from tokenbook.tokenization.bpe import MAX_VOCAB_SIZE, PATTERN
 from tokenbook.tokenization.byte_alphabet import from_visible, to_visible
 from tokenbook.tokenization.pair_table import Counts, best_merges
-from tokenbook.tokenization.pieces import BYTES, PieceTokenizer, count_words
+from tokenbook.tokenization.pieces import BYTES, PieceTokenizer
+from tokenbook.tokenization.words import count_words
 
 
 def ratio(pair: Counts, left: Counts, right: Counts, total: float) -> Counts:
@@ -43,7 +44,7 @@ def longest_match(word: bytes, pieces: Container[bytes]) -> list[bytes]:
 
 
 class WordPieceTokenizer(PieceTokenizer):
-    """Cuts each word by longest match. `pieces` must include the 256 single bytes."""
+    """WordPiece, by greedy longest match. `pieces` must include the 256 single bytes."""
 
     def __init__(self, pieces: Sequence[bytes], pattern: str = PATTERN) -> None:
         super().__init__(pieces, pattern, "wordpiece")
@@ -57,12 +58,10 @@ class WordPieceTokenizer(PieceTokenizer):
         pieces = list(BYTES)
         for left, right in best_merges(words, range(256, vocab_size - 1), SCORES[score]):
             pieces.append(pieces[left] + pieces[right])
-        if len(pieces) + 1 < vocab_size:
-            warn(f"The text supports {len(pieces) + 1:,} tokens, not {vocab_size:,}.")
-        return cls(pieces)
+        return cls(pieces)._warn_if_smaller(vocab_size)
 
-    def _cut(self, word: bytes) -> list[bytes]:
-        return longest_match(word, self.ids)
+    def _encode_word(self, word: str) -> list[int]:
+        return [self.ids[piece] for piece in longest_match(word.encode(), self.ids)]
 
     def _model(self) -> tokenizers.models.Model:
         vocab = {to_visible(piece): token for token, piece in enumerate(self.token_bytes)}

@@ -1,11 +1,14 @@
-"""Pre-tokenization: cut text into the words inside which tokens are found."""
+"""Pre-tokenization: split text into the words inside which tokens are found."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import regex
 
 from tokenbook.core.errors import InputError
 from tokenbook.tokenization.base import END_OF_TEXT, as_documents
+
+MAX_DISTINCT_BYTES = 4_000_000
 
 
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
@@ -39,3 +42,18 @@ def training_words(texts: str | Iterable[str], pattern: str) -> Iterator[str]:
                 yield from filter(None, word.split(END_OF_TEXT))
             else:
                 yield word
+
+
+def count_words(texts: str | Iterable[str], pattern: str) -> Counter[str]:
+    """How often each word of `pattern` occurs. The distinct words may add up to 4 MB."""
+    counts, size = Counter[str](), 0
+    for word in training_words(texts, pattern):
+        if word not in counts:
+            size += len(word.encode())
+            if size > MAX_DISTINCT_BYTES:
+                raise InputError(
+                    f"This trainer takes up to {MAX_DISTINCT_BYTES:,} bytes of distinct words or "
+                    "phrases, and the text has more. Train on a sample, or use train_tokenizer."
+                )
+        counts[word] += 1
+    return counts
