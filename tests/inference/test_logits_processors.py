@@ -68,6 +68,23 @@ def test_a_form_honours_stop_strings(lm, engine):
     assert generate_constrained(lm, [PROMPT], form, stop=", ") == [reply]
 
 
+def test_a_form_of_the_empty_text_writes_nothing(lm, engine):
+    reply, _ = every_way(lm, engine, GREEDY, 5, form=one_of([""]))
+    assert (reply.text, reply.token_ids, reply.finish_reason) == ("", [], "stop")
+
+
+def test_a_processor_is_not_called_for_a_row_that_has_finished(lm):
+    script = iter(["a", "b", 256, "c", "d", 256])  # rows take turns, until the first has ended
+
+    def scripted(tokens, logits):
+        assert 256 not in tokens
+        token = next(script)
+        return np.where(np.arange(257) == (token if token == 256 else ord(token)), 0, -np.inf)
+
+    replies = lm.generate_batch([[1], PROMPT], 9, GREEDY, logits_processor=scripted)
+    assert [reply.text for reply in replies] == ["a", "bcd"]
+
+
 def test_a_form_keeps_its_own_leading_space_in_a_chat(lm):
     chat = chat_ids(lm.tokenizer, [{"role": "user", "content": "Ready?"}])
     assert lm.generate(chat, form=one_of([" yes"])).text == " yes"

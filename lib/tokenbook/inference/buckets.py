@@ -1,4 +1,4 @@
-"""JAX compiles once for each shape, so lengths are rounded up to a few sizes."""
+"""Length buckets: JAX compiles once for each shape, so lengths are rounded up to a few sizes."""
 
 from collections.abc import Sequence
 

@@ -14,7 +14,7 @@ from tokenbook.tokenization.base import Tokenizer
 
 
 class TokenMasks:
-    """Which tokens may come next, in each state of a form. A mask is worked out once."""
+    """The token mask of each state of a form: which tokens may come next. Each is cached."""
 
     def __init__(self, form: Form, tokenizer: Tokenizer, end_ids: Collection[int] = ()) -> None:
         if not isinstance(form, Form):
@@ -22,12 +22,12 @@ class TokenMasks:
         self.form, self.tokenizer, self.size = form, tokenizer, tokenizer.vocab_size
         self.end_ids = [token for token in end_ids if token < self.size]
         self._masks: dict[int, np.ndarray] = {}
-        # Most states allow few first bytes, so tokens are filed under theirs. The bytes of a
+        # Most states allow few first bytes, so tokens are indexed by theirs. The bytes of a
         # special token are only its name, and an empty token would make no progress.
-        unwritten = {*tokenizer.special_ids.values(), *end_ids}
+        excluded = {*tokenizer.special_ids.values(), *end_ids}
         self._by_first_byte: list[list[tuple[int, bytes]]] = [[] for _ in range(256)]
         for token, data in enumerate(tokenizer.token_bytes):
-            if data and token not in unwritten:
+            if data and token not in excluded:
                 self._by_first_byte[data[0]].append((token, data))
 
     def allowed(self, state: int) -> Bool[np.ndarray, " V"]:
@@ -43,20 +43,17 @@ class TokenMasks:
 
     def __call__(self, tokens: list[int], logits: Float[np.ndarray, " V"]) -> np.ndarray:
         """As a logits processor: rule out whatever cannot follow `tokens`."""
-        state = self._state(tokens)
-        if state is None or not self.form.moves[state]:
-            return logits  # this row has finished, and only waits for the rest of its batch
-        if not (mask := self.allowed(state)).any():
+        mask = self.allowed(self._state(tokens))
+        if not mask.any():
             written = self.tokenizer.decode(tokens)
             raise InputError(f"The tokenizer has no token that continues {written!r} in this form.")
         return np.where(np.pad(mask, (0, len(logits) - self.size)), logits, -np.inf)
 
     def is_complete(self, tokens: list[int]) -> bool:
         """Whether nothing can follow. Where one choice starts another, an end token must tell."""
-        state = self._state(tokens)
-        return state is not None and not self.form.moves[state]
+        return not self.form.moves[self._state(tokens)]
 
-    def _state(self, tokens: list[int]) -> int | None:
-        if not set(self.end_ids).isdisjoint(tokens):
-            return None
-        return self.form.after(0, b"".join(self.tokenizer.token_bytes[token] for token in tokens))
+    def _state(self, tokens: list[int]) -> int:
+        state = self.form.after(0, b"".join(self.tokenizer.token_bytes[token] for token in tokens))
+        assert state is not None  # each token passed its mask
+        return state

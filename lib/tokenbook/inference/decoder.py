@@ -1,4 +1,4 @@
-"""A KV cache in use, and the uncached loop that it must agree with.
+"""Decoders: one with a KV cache, and the uncached reference that it must agree with.
 
 Lengths are kept on the host. A compiled step cannot raise an error, and JAX would let a write past
 the end of an array pass in silence.
@@ -25,7 +25,7 @@ Rows = Sequence[Sequence[int]]
 
 
 class CachedDecoder:
-    """Feeds tokens to a model, remembering their keys and values, and returns the next logits.
+    """Prefill and decode with a KV cache: feed it tokens, and it returns the next logits.
 
     It holds up to `capacity` tokens in each row, by default the model's window. The cache starts
     small and doubles when needed, because every step reads all of it.
@@ -42,19 +42,19 @@ class CachedDecoder:
         self.lengths = np.zeros(batch_size, np.int32)
         slots = min(SMALLEST_CACHE, self.capacity)
         self.cache = empty_cache(model.config, batch_size, slots, model.dtype)
-        self._begun: tuple[Array, Array] | None = None  # the tokens and the logits of `expect`
+        self._pending: tuple[Array, Array] | None = None  # the tokens and the logits of `expect`
 
     def feed(self, rows: Rows) -> Float[Array, "B V"]:
-        """Add tokens to each row, and score what follows. An empty row's logits mean nothing."""
+        """Add tokens to each row, and return the next logits. An empty row's mean nothing."""
         rows = _check_rows(rows, self.lengths, self.capacity, self.model.config.vocab_size)
         longest = max(map(len, rows))
         if longest == 1:
+            pending, start = self._pending, self._reserve(rows)
+            if pending:
+                expected, logits = pending
+                if all(row in ([], [t]) for row, t in zip(rows, expected.tolist(), strict=True)):
+                    return logits
             tokens = np.array([row[0] if row else 0 for row in rows], np.int32)
-            begun, start = self._begun, self._claim(rows)
-            if begun and all(
-                row in ([], [t]) for row, t in zip(rows, begun[0].tolist(), strict=True)
-            ):
-                return begun[1]
             return self._decode(jax.device_put(tokens), start)
         logits = self._prefill([row[: self.chunk] for row in rows])
         for offset in range(self.chunk, longest, self.chunk):
@@ -64,21 +64,21 @@ class CachedDecoder:
         return logits
 
     def expect(self, tokens: Int[Array, " B"]) -> None:
-        """Start the step for tokens that are still on the device, and will probably be fed next.
+        """Dispatch the decode step for tokens, still on the device, that will probably come next.
 
         The device then works while Python reads them. If others are fed, they take the same slots.
         """
         if self.lengths.max() < self.cache[0].keys.shape[2]:
-            self._begun = tokens, self._decode(tokens, self.lengths)
+            self._pending = tokens, self._decode(tokens, self.lengths)
 
     def score(self, tokens: Sequence[int], width: int) -> Float[np.ndarray, "T V"]:
-        """Add up to `width` tokens to the only row, and score what follows each of them.
+        """Add up to `width` tokens to the only row, and return the logits after each of them.
 
         They are padded to `width`, so one program serves every number of them.
         """
         (row,) = _check_rows([tokens], self.lengths, self.capacity, self.model.config.vocab_size)
         check_integer("width", width, len(row))
-        padded, start = np.array([row + [0] * (width - len(row))], np.int32), self._claim([row])
+        padded, start = np.array([row + [0] * (width - len(row))], np.int32), self._reserve([row])
         logits, self.cache = steps.verify(self._for_few_tokens, self.cache, padded, start)
         return np.asarray(logits)[0, : len(row)]
 
@@ -88,7 +88,7 @@ class CachedDecoder:
             raise InputError(f"Expected {len(self.lengths)} lengths, one for each row.")
         for length, held in zip(lengths, self.lengths.tolist(), strict=True):
             check_integer("length", length, 0, held)
-        self.lengths, self._begun = np.array(lengths, np.int32), None
+        self.lengths, self._pending = np.array(lengths, np.int32), None
 
     def fork(self) -> Self:
         """A decoder with its own copy of the cache, to continue the same prefix another way."""
@@ -107,13 +107,13 @@ class CachedDecoder:
 
     def _prefill(self, pieces: Rows) -> Float[Array, "B V"]:
         last = np.array([max(len(piece) - 1, 0) for piece in pieces], np.int32)
-        tokens, start = pad_rows(pieces, self.chunk), self._claim(pieces)
+        tokens, start = pad_rows(pieces, self.chunk), self._reserve(pieces)
         logits, self.cache = steps.prefill(self.model, self.cache, tokens, start, last)
         return logits
 
-    def _claim(self, rows: Rows) -> np.ndarray:
+    def _reserve(self, rows: Rows) -> np.ndarray:
         """Make room for `rows`, and return the position at which each starts."""
-        start, self._begun = self.lengths, None
+        start, self._pending = self.lengths, None
         self.lengths = start + np.array([len(row) for row in rows], np.int32)
         slots = bucket(int(self.lengths.max()), SMALLEST_CACHE, self.capacity)
         if slots > self.cache[0].keys.shape[2]:
@@ -122,14 +122,14 @@ class CachedDecoder:
 
 
 class UncachedDecoder:
-    """The reference: it remembers only the tokens, and reads them all again at every step."""
+    """The reference, with no KV cache: it reads all the tokens again at every step."""
 
     def __init__(self, model: SplitModel, batch_size: int = 1) -> None:
         self.model = model
         self.rows: list[list[int]] = [[] for _ in range(batch_size)]
 
     def feed(self, rows: Rows) -> Float[Array, "B V"]:
-        """Add tokens to each row, and score what follows."""
+        """Add tokens to each row, and return the next logits."""
         config = self.model.config
         lengths = np.array([len(row) for row in self.rows])
         rows = _check_rows(rows, lengths, config.window, config.vocab_size)

@@ -1,9 +1,10 @@
 """Detokenization while generating: from new tokens to text, and to a reason to finish."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tokenbook.inference.constraints import TokenMasks
 from tokenbook.inference.stops import StopFilter
 from tokenbook.tokenization.base import StreamDecoder, Tokenizer
 from tokenbook.tokenization.chat_template import starts_reply
@@ -13,12 +14,12 @@ FinishReason = Literal["stop", "length"]
 
 @dataclass
 class DraftCounts:
-    """The work behind a reply that was written with a draft."""
+    """The counts of speculative decoding, for one reply."""
 
     drafted: int = 0
-    """Tokens that were guessed."""
+    """Draft tokens that were proposed."""
     accepted: int = 0
-    """Guesses that were kept."""
+    """Draft tokens that were accepted."""
     target_passes: int = 0
     """Runs of the main model, counting the prefill as one. With no draft, each token takes one."""
 
@@ -38,7 +39,7 @@ class Completion:
 
 
 class _LeadingSpace:
-    """Drops the space that parts a chat reply from its prompt. Indentation stays."""
+    """Drops the space that separates a chat reply from its prompt. Indentation stays."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._prefix = " " if tokenizer.adds_space else ""
@@ -55,10 +56,7 @@ class _LeadingSpace:
 
 
 class Detokenizer:
-    """One row's output so far. It turns tokens into text and decides when to finish.
-
-    `is_complete` is a further stopping criterion, which sees all the new tokens.
-    """
+    """One row's output: it turns tokens into text, and applies the stopping criteria."""
 
     def __init__(
         self,
@@ -67,18 +65,21 @@ class Detokenizer:
         end_ids: Collection[int],
         stop: str | Sequence[str] | None,
         prompt: Sequence[int] = (),
-        is_complete: Callable[[list[int]], bool] = lambda token_ids: False,
+        masks: TokenMasks | None = None,
     ) -> None:
         self.token_ids: list[int] = []
         self.pieces: list[str] = []
         self.finish_reason: FinishReason | None = None if limit else "length"
-        self.limit, self._end_ids, self._is_complete = limit, end_ids, is_complete
+        self.limit, self._end_ids, self._masks = limit, end_ids, masks
+        if self._form_is_complete():  # it allows only the empty text
+            self.finish_reason = "stop"
         self.speculation: DraftCounts | None = None
         self._decoder, self._stops = StreamDecoder(tokenizer), StopFilter(stop)
         self._special = {token: name for name, token in tokenizer.special_ids.items()}
         self._named_in_stops: set[str] = set()
-        self._leading_space = _LeadingSpace(tokenizer) if starts_reply(prompt) else None
-        if self._leading_space is None and tokenizer.eos_id is not None:
+        chat = starts_reply(prompt) and not masks  # a form spells out its own leading space
+        self._leading_space = _LeadingSpace(tokenizer) if chat else None
+        if not chat and tokenizer.eos_id is not None:
             # A text that is allowed to run past its end should show where that was.
             self._special.pop(tokenizer.eos_id, None)
 
@@ -88,8 +89,8 @@ class Detokenizer:
         piece = ""
         if not ended:
             self.token_ids.append(token)
-            piece = self._visible(self._spell(token))
-            ended = self._is_complete(self.token_ids)
+            piece = self._visible(self._decode(token))
+            ended = self._form_is_complete()
         if ended or self._stops.stopped or len(self.token_ids) == self.limit:
             piece += self._visible(self._decoder.finish()) + self._stops.finish()
             self.finish_reason = "stop" if ended or self._stops.stopped else "length"
@@ -97,7 +98,10 @@ class Detokenizer:
             piece = piece.replace(name, "")
         self.pieces.append(piece)
 
-    def _spell(self, token: int) -> str:
+    def _form_is_complete(self) -> bool:
+        return self._masks is not None and self._masks.is_complete(self.token_ids)
+
+    def _decode(self, token: int) -> str:
         """A special token has no text, except for a stop string that names it."""
         if name := self._special.get(token):
             if not any(name in stop for stop in self._stops.stops):
@@ -117,7 +121,7 @@ class Detokenizer:
 
 
 class TextStream(Iterator[str]):
-    """One piece of text for each token. A piece is empty while a character or a stop is unsure."""
+    """A stream with a piece of text for each token: empty inside a character or a possible stop."""
 
     def __init__(self, tokens: Iterator[int], output: Detokenizer) -> None:
         self._tokens, self._output = tokens, output

@@ -1,4 +1,4 @@
-"""Two cheap ways to guess the next few tokens: look them up in the text, or ask a smaller model."""
+"""Drafters for speculative decoding: prompt lookup, and a smaller draft model."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tokenbook.inference.decoder import CachedDecoder
-from tokenbook.inference.host_sampler import HostSampler
+from tokenbook.inference.sampling import HostSampler
 from tokenbook.model.splitting import SplitModel
 
 
@@ -20,14 +20,14 @@ class Guess(NamedTuple):
 
 
 class Drafter(Protocol):
-    """Anything that guesses. Bad guesses cost time, and never change what is written."""
+    """A source of draft tokens. Bad ones cost time, and never change the distribution."""
 
     def guess(self, text: Sequence[int], count: int) -> list[Guess]:
         """Up to `count` tokens to follow `text`, which only ever grows between calls."""
 
 
 def look_up(text: Sequence[int], count: int, longest: int = 3, shortest: int = 2) -> list[int]:
-    """Find the text's last few tokens earlier in it, and return up to `count` that followed.
+    """Prompt lookup: find the last n-gram earlier in the text, and up to `count` tokens after it.
 
     A longer match beats a shorter one, and then a later match beats an earlier one.
     """
@@ -41,7 +41,7 @@ def look_up(text: Sequence[int], count: int, longest: int = 3, shortest: int = 2
 
 
 class LookupDrafter:
-    """Guesses that the text repeats itself. It draws nothing, so its q is 1 at its guess."""
+    """Drafts by prompt lookup. It samples nothing, so its q is one-hot."""
 
     def __init__(self, vocab_size: int) -> None:
         self.ids = np.arange(vocab_size)
@@ -53,7 +53,7 @@ class LookupDrafter:
 
 
 class ModelDrafter:
-    """Guesses by sampling from another model, until the text outgrows that model's window."""
+    """Drafts by sampling from a draft model, until the text outgrows that model's window."""
 
     def __init__(self, model: SplitModel, sampler: HostSampler) -> None:
         self.decoder, self.sampler = CachedDecoder(model), sampler
@@ -64,7 +64,7 @@ class ModelDrafter:
         count = min(count, self.decoder.capacity - len(text) + 1)
         if count < 1:
             return []
-        unread, guesses = self._catch_up(text), []
+        unread, guesses = self._roll_back(text), []
         for _ in range(count):
             self.held += unread
             q = self.sampler.distribution(np.asarray(self.decoder.feed([unread]))[0])
@@ -72,8 +72,8 @@ class ModelDrafter:
             unread = [guesses[-1].token]
         return guesses
 
-    def _catch_up(self, text: Sequence[int]) -> list[int]:
-        """Forget the guesses that were rejected, and return the tokens that are still to read."""
+    def _roll_back(self, text: Sequence[int]) -> list[int]:
+        """Roll the cache back past rejected guesses, and return the tokens still to be read."""
         # A prompt may use spare ids that only the target has. Any stand-in will do for a guess.
         text = np.minimum(text, self.sampler.vocab_size - 1).tolist()
         pairs = enumerate(zip(self.held, text[:-1], strict=False))

@@ -1,4 +1,4 @@
-"""Forms that a reply can be held to: one of some strings, or a flat JSON object.
+"""Forms, the grammars of constrained decoding: one of some strings, or a flat JSON object.
 
 A form is an automaton over bytes, not over characters, because a token may end inside a character.
 """
@@ -30,7 +30,7 @@ _MULTIBYTE = (
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """Reading starts in state 0, and `moves[state][byte]` is the next state.
+    """A finite automaton (DFA). It starts in state 0, and `moves[state][byte]` is the next.
 
     A byte with no move breaks the form. The text is whole in the `final` states.
     """
@@ -92,7 +92,7 @@ def _checked(choices: object) -> list[str]:
 
 
 class _Builder:
-    """Adds states. Each method goes on from given states, and returns those where it ends."""
+    """Builds the automaton. Each method goes on from given states, and returns its end states."""
 
     def __init__(self) -> None:
         self.moves: list[dict[int, int]] = [{}]
@@ -100,7 +100,7 @@ class _Builder:
     def step(
         self, sources: Sequence[int], allowed: Iterable[int], target: int | None = None
     ) -> int:
-        """Lead any `allowed` byte to `target`, by default a new state."""
+        """Add a transition on each `allowed` byte to `target`, by default a new state."""
         if target is None:
             target = len(self.moves)
             check_integer("The size of the form, about its bytes,", target + 1, 1, MAX_STATES)

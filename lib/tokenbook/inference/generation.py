@@ -18,13 +18,17 @@ def generate_tokens(
     logits_processor: LogitsProcessor | None = None,
     vocab_size: int | None = None,
 ) -> Iterator[Int[Array, " B"]]:
-    """Yield each row's next token, step by step. `feed` reads new tokens and returns logits."""
+    """Yield each row's next token, step by step. `feed` reads new tokens and returns logits.
+
+    A row that has reached its limit is fed nothing more. Lower a row's limit to end it early.
+    """
     rows, settings = prompts, stack(sampling)
     written: list[list[int]] = [[] for _ in prompts]
     for step in range(max(limits)):
         logits = feed(rows)  # the prefill at first, and a decode step ever after
         if logits_processor:
-            logits = process_logits(logits, written, [logits_processor] * len(rows))
+            processors = [logits_processor if row else None for row in rows]
+            logits = process_logits(logits, written, processors)
         tokens = sample(logits, settings, step, vocab_size)
         yield tokens
         for new, token in zip(written, tokens.tolist(), strict=True):
@@ -33,7 +37,7 @@ def generate_tokens(
 
 
 def run_ahead(steps: Iterator[Array], decoder: CachedDecoder, limit: int) -> Iterator[Array]:
-    """The same tokens, sooner: the device starts each decode step while Python reads the last."""
+    """Asynchronous dispatch: the device starts each decode step while Python reads the last."""
     for step, tokens in enumerate(steps):
         if 0 < step < limit - 1:  # the first token must not wait for decode to compile
             decoder.expect(tokens)

@@ -17,9 +17,8 @@ from tokenbook.inference.detokenizer import Completion, Detokenizer, DraftCounts
 from tokenbook.inference.drafts import Drafter, LookupDrafter, ModelDrafter
 from tokenbook.inference.forms import Form
 from tokenbook.inference.generation import generate_tokens, run_ahead
-from tokenbook.inference.host_sampler import HostSampler
 from tokenbook.inference.logits_processors import LogitsProcessor, chain
-from tokenbook.inference.sampling import Sampling, seeded_rows
+from tokenbook.inference.sampling import HostSampler, Sampling, seeded_rows
 from tokenbook.inference.speculation import MAX_DRAFT_TOKENS, speculate
 from tokenbook.model.hf.folder import model_files, saved_files
 from tokenbook.model.splitting import SplitModel, split
@@ -61,7 +60,7 @@ class LanguageModel:
             )
 
     def logits(self, ids: Sequence[int]) -> Float[np.ndarray, "T V"]:
-        """float32 scores for the token after each of `ids`, from one pass with no cache."""
+        """The float32 logits after each of `ids`, from one forward pass with no cache."""
         tokens = check_ids(ids, self.config.vocab_size)
         if len(tokens) > self.config.window:
             raise WindowError(
@@ -175,11 +174,14 @@ class LanguageModel:
         rows, outputs, processor = self.prepare(
             prompts, max_new_tokens, stop, form, logits_processor
         )
-        loop = self._generate(rows, [output.limit for output in outputs], sampling, processor)
+        limits = [output.limit for output in outputs]
+        loop = self._generate(rows, limits, sampling, processor)
         while not all(output.finish_reason for output in outputs):
-            for output, token in zip(outputs, next(loop).tolist(), strict=True):
+            for i, (output, token) in enumerate(zip(outputs, next(loop).tolist(), strict=True)):
                 if not output.finish_reason:
                     output.add(token)
+                if output.finish_reason:
+                    limits[i] = 0
         return [output.completion() for output in outputs]
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
@@ -225,7 +227,7 @@ class LanguageModel:
         form: Form | None,
         logits_processor: LogitsProcessor | None,
     ) -> tuple[list[list[int]], list[Detokenizer], LogitsProcessor | None]:
-        """For a token loop: each prompt's ids, what collects its output, and the one processor.
+        """For a token loop: each prompt's ids and detokenizer, and the chained logits processor.
 
         :meta private:
         """
@@ -234,11 +236,7 @@ class LanguageModel:
         rows, outputs = [self.prompt_ids(prompt) for prompt in prompts], []
         for row in rows:
             limit = min(max_new_tokens, self.config.window - len(row))
-            ending = self.tokenizer, limit, self.end_ids, stop
-            # A form spells out its own leading space, even in a chat.
-            outputs.append(
-                Detokenizer(*ending, (), masks.is_complete) if masks else Detokenizer(*ending, row)
-            )
+            outputs.append(Detokenizer(self.tokenizer, limit, self.end_ids, stop, row, masks))
         return rows, outputs, chain(logits_processor, masks)
 
     def _generate(

@@ -12,6 +12,7 @@ from tokenbook.kernels.quantization import KINDS
 from tokenbook.model.hf.config import config_from_json
 from tokenbook.model.hf.folder import (
     CONFIG_FILE,
+    GENERATION_FILE,
     INDEX_FILE,
     WEIGHTS_FILE,
     load_model,
@@ -19,7 +20,6 @@ from tokenbook.model.hf.folder import (
 )
 from tokenbook.tokenization.loading import TOKENIZER_FILES, load_tokenizer
 
-GENERATION_FILE = "generation_config.json"
 _SMALL_FILES = (CONFIG_FILE, GENERATION_FILE, INDEX_FILE, *TOKENIZER_FILES)
 
 

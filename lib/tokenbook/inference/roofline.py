@@ -21,20 +21,20 @@ class Work:
 
     @property
     def intensity(self) -> float:
-        """FLOPs for each byte read."""
+        """The arithmetic intensity: FLOPs for each byte read."""
         return self.flops / self.bytes_read
 
 
 @dataclass(frozen=True)
 class Roofline:
-    """A device's two speed limits."""
+    """A device's two speed limits: peak FLOP/s, and memory bandwidth."""
 
     flops_per_second: float
     bytes_per_second: float
 
     @property
     def ridge(self) -> float:
-        """The intensity below which memory is the limit, and above which arithmetic is."""
+        """The ridge point: below this intensity a step is memory-bound, and above compute-bound."""
         return self.flops_per_second / self.bytes_per_second
 
     def seconds(self, work: Work) -> float:
@@ -49,6 +49,13 @@ def cache_bytes(config: ModelConfig, slots: int, batch_size: int = 1, itemsize: 
     return 2 * config.layers * config.kv_heads * config.head_size * slots * batch_size * itemsize
 
 
+def block_matrices(config: ModelConfig) -> list[tuple[int, int]]:
+    """The shapes of the weight matrices in all the blocks: qkv, out, up and down of each."""
+    D, F, H, C = config.width, config.hidden_width, config.heads, config.head_size
+    up = 2 * F if config.feed_forward == "swiglu" else F
+    return config.layers * [(D, (H + 2 * config.kv_heads) * C), (H * C, D), (D, up), (F, D)]
+
+
 def step_work(
     config: ModelConfig,
     tokens: int,
@@ -57,15 +64,13 @@ def step_work(
     itemsize: int = 4,
     quantize: str | None = None,
 ) -> Work:
-    """The work of reading `tokens` new tokens in each row, and scoring the last of them.
+    """The FLOPs and bytes of a step that reads `tokens` in each row, and scores the last.
 
     Only matrix products are counted. Attention covers all `slots`, masked or not.
     """
     cache = cache_bytes(config, slots, batch_size, itemsize)
     check_integer("tokens", tokens, 1, slots)
-    D, F, H, C = config.width, config.hidden_width, config.heads, config.head_size
-    up = 2 * F if config.feed_forward == "swiglu" else F
-    matrices = config.layers * [(D, (H + 2 * config.kv_heads) * C), (H * C, D), (D, up), (F, D)]
+    D, H, C, matrices = config.width, config.heads, config.head_size, block_matrices(config)
     blocks, head = sum(rows * columns for rows, columns in matrices), config.vocab_size * D
     weights = itemsize * (blocks + head)
     if quantize is not None:  # chapter 11

@@ -17,14 +17,14 @@ _ALL = 2**31 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """How to choose a token. The filters apply in this order, each to what the last one left."""
+    """Sampling parameters. The filters apply in this order, each to what the last one left."""
 
     temperature: float = 0.8
-    """Divides the logits. 0 always takes the likeliest token."""
+    """Divides the logits. 0 is greedy decoding: it always takes the likeliest token."""
     top_k: int | None = None
     """Keep the k likeliest tokens. Among equals the lowest id wins."""
     top_p: float | None = None
-    """Keep the fewest likeliest tokens whose probabilities reach p."""
+    """Nucleus sampling: keep the fewest likeliest tokens whose probabilities reach p."""
     min_p: float | None = None
     """Keep the tokens that are at least this share as likely as the best."""
     seed: int = 0
@@ -44,7 +44,7 @@ class Sampling:
         row = jnp.asarray(logits, jnp.float32)
         if row.ndim != 1 or not row.size:
             raise InputError(f"Expected one row of logits, not an array of shape {row.shape}.")
-        return np.asarray(jax.nn.softmax(shape_logits(row[None], stack([self]))[0]))
+        return np.asarray(_probabilities(row, stack([self])))
 
 
 class Settings(NamedTuple):
@@ -77,11 +77,11 @@ def stack(rows: Sequence[Sampling]) -> Settings:
 def keep_likeliest(
     logits: Float[Array, " V"], weights: Float[Array, " V"], limit: Float[Array, ""]
 ) -> Float[Array, " V"]:
-    """Keep the fewest best tokens whose weights reach `limit`. Other logits become minus infinity.
+    """Top-k and top-p: keep the fewest best tokens whose weights reach `limit`, and mask the rest.
 
-    Sorting a large vocabulary is slow, so this searches for the cut, by halving its range 31 times.
+    Sorting a large vocabulary is slow, so a binary search finds the cut, one bit in each step.
     """
-    # Read as integers, the bits of floats that are not negative are in the same order as they.
+    # Floats that are not negative keep their order when their bits are read as integers.
     behind = jnp.abs(logits.max() - logits).view(jnp.int32)
 
     def weight_ahead(cut: Array) -> Array:
@@ -136,3 +136,25 @@ def sample(
         lambda: jax.vmap(draw)(shape_logits(logits, settings), settings.seed, steps),
         lambda: logits.argmax(axis=-1),
     )
+
+
+@jax.jit
+def _probabilities(logits: Float[Array, " V"], settings: Settings) -> Float[Array, " V"]:
+    return jax.nn.softmax(shape_logits(logits[None], settings)[0])
+
+
+class HostSampler:
+    """Sampling in NumPy, for speculative decoding, which needs the probabilities with the draws."""
+
+    def __init__(self, how: Sampling, vocab_size: int) -> None:
+        self.settings, self.vocab_size = stack([how]), vocab_size
+        self.random = np.random.default_rng(how.seed)
+
+    def distribution(self, logits: Float[np.ndarray, " V"]) -> Float[np.ndarray, " V"]:
+        """The distribution that `sample` draws from. At temperature 0 it is one-hot."""
+        p = np.asarray(_probabilities(logits[: self.vocab_size], self.settings), np.float64)
+        return p / p.sum()
+
+    def draw(self, p: Float[np.ndarray, " V"]) -> int:
+        """One token, with the probabilities `p`."""
+        return int(self.random.choice(len(p), p=p))

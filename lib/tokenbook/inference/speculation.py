@@ -1,4 +1,4 @@
-"""Speculative decoding: guess several tokens cheaply, and check them all in one pass.
+"""Speculative decoding: draft several tokens cheaply, and verify them all in one pass.
 
 Every token has exactly the distribution that plain generation gives it, however bad the guesses.
 """
@@ -11,7 +11,7 @@ from jaxtyping import Float
 from tokenbook.inference.decoder import CachedDecoder
 from tokenbook.inference.detokenizer import DraftCounts
 from tokenbook.inference.drafts import Drafter
-from tokenbook.inference.host_sampler import HostSampler
+from tokenbook.inference.sampling import HostSampler
 
 MAX_DRAFT_TOKENS = 64
 
@@ -19,7 +19,7 @@ MAX_DRAFT_TOKENS = 64
 def accept_or_replace(
     guess: int, p: Float[np.ndarray, " V"], q: Float[np.ndarray, " V"], random: np.random.Generator
 ) -> int:
-    """Turn `guess`, a draw from the draft's q, into a draw from the target's p."""
+    """Rejection sampling: turn `guess`, drawn from the draft's q, into a draw from p."""
     shortfall = np.maximum(p - q, 0)  # all zero only if p and q differ by no more than rounding
     if random.random() * q[guess] < p[guess] or not shortfall.any():
         return guess

@@ -22,7 +22,7 @@ def prefill(
     start: Int[Array, " B"],
     last: Int[Array, " B"],
 ) -> tuple[Float[Array, "B V"], KVCache]:
-    """Read T tokens at once, from position `start`. Score only each row's `last` real token."""
+    """Prefill: read T tokens from position `start`. Return the logits at each row's `last`."""
     transformer = model.merge()
     x, cache = transformer.hidden(tokens, start[:, None] + jnp.arange(tokens.shape[1]), cache)
     x = jnp.take_along_axis(x, last[:, None, None], axis=1)
@@ -33,7 +33,7 @@ def prefill(
 def decode(
     model: SplitModel, cache: KVCache, tokens: Int[Array, " B"], positions: Int[Array, " B"]
 ) -> tuple[Float[Array, "B V"], KVCache]:
-    """Read one token in each row, and score the next."""
+    """A decode step: read one token in each row, and return the logits of the next."""
     transformer = model.merge()
     x, cache = transformer.hidden(tokens[:, None], positions[:, None], cache)
     return transformer.logits(x)[:, 0], cache
@@ -43,7 +43,7 @@ def decode(
 def verify(
     model: SplitModel, cache: KVCache, tokens: Int[Array, "B T"], start: Int[Array, " B"]
 ) -> tuple[Float[Array, "B T V"], KVCache]:
-    """Read T tokens at once, from position `start`, and score what follows each of them."""
+    """Verify a draft: read T tokens from position `start`, and return the logits after each."""
     transformer = model.merge()
     x, cache = transformer.hidden(tokens, start[:, None] + jnp.arange(tokens.shape[1]), cache)
     return transformer.logits(x), cache
@@ -51,7 +51,7 @@ def verify(
 
 @jax.jit
 def forward(model: SplitModel, tokens: Int[Array, "B T"]) -> Float[Array, "B T V"]:
-    """Score every position, with no cache."""
+    """The forward pass: the logits at every position, with no cache."""
     return model.merge()(tokens)
 
 
@@ -59,7 +59,7 @@ def forward(model: SplitModel, tokens: Int[Array, "B T"]) -> Float[Array, "B T V
 def forward_last(
     model: SplitModel, tokens: Int[Array, "B T"], last: Int[Array, " B"]
 ) -> Float[Array, "B V"]:
-    """Read every token, with no cache, and score only each row's `last` real one."""
+    """The forward pass with no cache, for the logits at each row's `last` real token alone."""
     transformer = model.merge()
     x, _ = transformer.hidden(tokens, jnp.arange(tokens.shape[1])[None])
     return transformer.logits(jnp.take_along_axis(x, last[:, None, None], axis=1))[:, 0]

@@ -1,4 +1,4 @@
-"""The two speeds of generation: the wait for the first token, and the rate of the rest."""
+"""The two speeds of generation: the time to first token (TTFT), and tokens per second after it."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which hardware JAX chose, and which number type suits it."""
+"""The devices that JAX chose, their free memory, and the dtype that suits them."""
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ def free_memory() -> int:
 
 
 def choose_dtype(name: str | None = None) -> jnp.dtype:
-    """The named type, or else bfloat16 where the accelerator multiplies it natively."""
+    """The named dtype, or else bfloat16 where the accelerator multiplies it natively."""
     if name is None:
         device = jax.local_devices()[0]
         capability = str(getattr(device, "compute_capability", "8"))  # 8 is NVIDIA's first with it

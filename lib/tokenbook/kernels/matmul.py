@@ -1,7 +1,7 @@
-"""The model's matrix products, with the detours that XLA needs on a CPU.
+"""The model's matrix products, with the fast paths that XLA needs on a CPU.
 
 Each is one line of mathematics. But decoding multiplies only a row or a few by each matrix, and on
-a CPU the speed of that depends on how it is asked for. Only the rounding differs.
+a CPU the speed of that depends on how the product is written. Only the rounding differs.
 """
 
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jax.lax import optimization_barrier as as_written  # the compiler may not rearrange across it
+from jax.lax import optimization_barrier as barrier  # the compiler may not rearrange across it
 from jaxtyping import Array, Float
 
 from tokenbook.kernels.devices import free_memory
 
 _FEW_ROWS = 32
-_WORTH_THREADS = 2**18  # weights
+_MIN_THREADED_SIZE = 2**18  # weights
 
 
 class StoredMatrix:
@@ -33,8 +33,8 @@ class StoredMatrix:
 class Transposed(StoredMatrix):
     """A matrix stored as [outputs, inputs], for steps that read a few tokens on a CPU.
 
-    XLA reads the left side of a product where it lies, but first copies the right side into strips.
-    With 2 to 16 tokens that copying takes as long as the product, so the weights go on the left.
+    XLA reads the left operand of a product in place, but first packs the right one into panels.
+    With 2 to 16 tokens that packing takes as long as the product, so the weights go on the left.
     """
 
     stored: Float[Array, "outputs inputs"]
@@ -64,8 +64,8 @@ def matmul(
         y = _einsum("ti,io->to", rows, weight)
     elif weight.dtype != jnp.float32:
         # A second row selects the general kernel, which is ten times as fast.
-        y = as_written(_einsum("ti,io->to", as_written(jnp.pad(rows, ((0, 1), (0, 0)))), weight))[0]
-    elif weight.size >= _WORTH_THREADS and len(weight) % 4 == 0:
+        y = barrier(_einsum("ti,io->to", barrier(jnp.pad(rows, ((0, 1), (0, 0)))), weight))[0]
+    elif weight.size >= _MIN_THREADED_SIZE and len(weight) % 4 == 0:
         # As a batch of four parts, the matrix is read straight through, by several threads.
         parts = weight.reshape(4, -1, weight.shape[1])
         y = _einsum("pi,pio->po", rows.reshape(4, -1), parts).sum(axis=0)
@@ -82,11 +82,11 @@ def score_rows(
         return table.product(x)
     rows = x.reshape(-1, x.shape[-1]).astype(table.dtype)
     if _on_cpu() and len(rows) >= 4 * table.shape[1]:  # as in training
-        y = _wide_product(rows, as_written(table.T))
+        y = _head_product(rows, barrier(table.T))
     elif not _on_cpu() or len(rows) > _FEW_ROWS:
         y = _einsum("td,vd->tv", rows, table)
-    elif table.dtype == jnp.float32:  # on the left, the table is read where it lies
-        y = as_written(table @ as_written(rows[0] if len(rows) == 1 else rows.T)).T
+    elif table.dtype == jnp.float32:  # on the left, the table is read in place
+        y = barrier(table @ barrier(rows[0] if len(rows) == 1 else rows.T)).T
     elif len(rows) == 1 and jax.__version_info__ >= (0, 11):
         y = (x[..., None, :] * table).sum(axis=-1)  # there, four times as fast as the product
     else:
@@ -95,14 +95,14 @@ def score_rows(
 
 
 def group_einsum(
-    axes: str, x: Float[Array, "B K G T _"], held: Float[Array, "B K S C"]
+    axes: str, x: Float[Array, "B K G T _"], kv: Float[Array, "B K S C"]
 ) -> Float[Array, "B K G T _"]:
     """`jnp.einsum` of a group's G query heads with the keys or the values that they share."""
-    x, (_, _, G, T, _) = x.astype(held.dtype), x.shape
-    if T > 1 or not _on_cpu() or held.dtype != jnp.float32:
-        return _einsum(axes, x, held)
+    x, (_, _, G, T, _) = x.astype(kv.dtype), x.shape
+    if T > 1 or not _on_cpu() or kv.dtype != jnp.float32:
+        return _einsum(axes, x, kv)
     # Given several queries, XLA would first transpose all the keys. Given one, it reads them.
-    heads = [_einsum(axes.replace("gt", ""), x[:, :, g, 0], held) for g in range(G)]
+    heads = [_einsum(axes.replace("gt", ""), x[:, :, g, 0], kv) for g in range(G)]
     return jnp.stack(heads, axis=2)[:, :, :, None]
 
 
@@ -112,16 +112,16 @@ def slots_per_read(new_tokens: int) -> int:
 
 
 @jax.custom_jvp
-def _wide_product(x: Float[Array, "T D"], w: Float[Array, "D V"]) -> Float[Array, "T V"]:
+def _head_product(x: Float[Array, "T D"], w: Float[Array, "D V"]) -> Float[Array, "T V"]:
     """x @ w, whose gradient for w transposes x first. XLA's own way takes twice as long."""
     return _einsum("td,dv->tv", x, w)
 
 
-@_wide_product.defjvp
-def _wide_product_jvp(at: tuple[Array, Array], by: tuple[Array, Array]) -> tuple[Array, Array]:
-    (x, w), (dx, dw) = at, by
-    change = _einsum("td,dv->tv", dx, w) + _einsum("dt,dv->tv", as_written(x.T), dw)
-    return _wide_product(x, w), change
+@_head_product.defjvp
+def _head_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, ...]:
+    (x, w), (dx, dw) = primals, tangents
+    dy = _einsum("td,dv->tv", dx, w) + _einsum("dt,dv->tv", barrier(x.T), dw)
+    return _head_product(x, w), dy
 
 
 def _einsum(axes: str, left: Array, right: Array) -> Array:

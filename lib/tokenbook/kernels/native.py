@@ -17,7 +17,7 @@ from tokenbook.core.storage import cache_folder, replacing
 SOURCE = Path(__file__).with_name("quantized_matmul.cc")
 TARGET = "tokenbook_quantized_product"
 _FLAGS = ["-O3", "-std=c++17", "-fopenmp-simd", "-fno-trapping-math", "-shared", "-fPIC", "-w"]
-_SECONDS = 300
+_TIMEOUT = 300  # seconds
 
 
 @functools.cache
@@ -42,8 +42,9 @@ def available() -> bool:
 
 def build() -> Path:
     """The compiled kernel, in the cache folder, where a later process finds it."""
-    native = ["-march=native"] * (platform.machine().lower() in ("x86_64", "amd64"))
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), *native]
+    command = shlex.split(os.environ.get("CXX") or "c++")
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        command.append("-march=native")
     # The compiler's own macros name its version and this processor's instructions. So machines
     # that share a home folder never load each other's builds.
     macros = _run([*command, "-dM", "-E", "-x", "c++", "-"])
@@ -56,5 +57,5 @@ def build() -> Path:
 
 
 def _run(command: list[str]) -> bytes:
-    done = subprocess.run(command, input=b"", capture_output=True, check=True, timeout=_SECONDS)
+    done = subprocess.run(command, input=b"", capture_output=True, check=True, timeout=_TIMEOUT)
     return done.stdout

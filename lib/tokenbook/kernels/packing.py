@@ -1,4 +1,4 @@
-"""Four bits a weight: each small group keeps 16 evenly spaced values of the 256 that a byte has."""
+"""Group-wise int4: each small group keeps 16 evenly spaced values of the 256 that a byte has."""
 
 from typing import NamedTuple
 

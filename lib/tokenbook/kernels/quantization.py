@@ -22,7 +22,7 @@ ONE_OUTLIER_IN = 64
 def quantize_matrix(
     weight: Float[np.ndarray, "inputs outputs"], kind: str, dtype: DTypeLike = jnp.float32
 ) -> Quantized:
-    """Set the outliers aside, and spread each column over a byte. For "int4", go on to pack it."""
+    """Per-channel quantisation: spread each column, less outliers, over a byte. int4 packs it."""
     w = np.array(weight, np.float32)
     outliers = np.argsort(-np.abs(w).max(axis=1), stable=True)[: len(w) // ONE_OUTLIER_IN]
     exact, w[outliers] = w[outliers], 0

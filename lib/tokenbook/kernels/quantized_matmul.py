@@ -65,13 +65,14 @@ class Quantized(StoredMatrix):
 
     @property
     def nbytes(self) -> int:
-        """The bytes that are really held."""
+        """The bytes of memory that it takes."""
         return sum(array.nbytes for array in jax.tree.leaves(self))
 
     def codes(self) -> Int8[Array, "inputs outputs"]:
         """A code from -128 to 127 for each weight."""
-        held = self.stored
-        return unpack(held, self.inputs, self.outputs) if isinstance(held, Packed) else held.T
+        if isinstance(self.stored, Packed):
+            return unpack(self.stored, self.inputs, self.outputs)
+        return self.stored.T
 
     def product(self, x: Float[Array, "B T inputs"]) -> Float[Array, "B T outputs"]:
         """x @ this matrix."""
@@ -104,7 +105,7 @@ def _dequantize(weight: Quantized) -> Array:
 def quantized_product(
     x: Float[Array, "B T inputs"], weight: Quantized
 ) -> Float[Array, "B T outputs"]:
-    """x @ weight. The choice of a way is made when the program is compiled."""
+    """x @ weight. The implementation is chosen when the program is compiled."""
     rows = x.reshape(-1, x.shape[-1])
     on_cpu = kernel_product if native.available() else jax_product
     y = jax.lax.platform_dependent(rows, weight, cpu=on_cpu, default=jax_product)

@@ -1,4 +1,7 @@
-"""Attention: the only place where one position learns about another."""
+"""Attention: the only place where one position learns about another.
+
+Shapes: B rows, T tokens, S slots of keys, D the width, H query heads, K KV heads, C the head size.
+"""
 
 from typing import Protocol, Self, TypeAlias, TypeVar
 
@@ -61,7 +64,7 @@ def attend(
 ) -> Float[Array, "B H T C"]:
     """Scaled dot-product attention: average the values, weighted by a softmax of the scores."""
     scores = attention_scores(queries, keys, mask)
-    # A softmax, whose division waits until there are C numbers to divide instead of S.
+    # The softmax's division comes last, where there are C numbers to divide instead of S.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     mixed = group_einsum("bkgts,bksc->bkgtc", weights, values)
     return (mixed / weights.sum(axis=-1, keepdims=True)).reshape(queries.shape)
@@ -106,9 +109,8 @@ class Attention(nnx.Module):
         B, T, _ = x.shape
         queries, keys, values = self.project(x, positions)
         if cache is None:
-            mixed = attend(
-                queries, keys, values, causal_mask(positions, T) if mask is None else mask
-            )
+            mask = causal_mask(positions, T) if mask is None else mask
+            mixed = attend(queries, keys, values, mask)
         else:
             cache = cache.write(keys, values, positions)
             mixed = cache.attend(queries, positions, mask)

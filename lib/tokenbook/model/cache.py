@@ -1,7 +1,7 @@
 """The KV cache: the keys and values of every token seen so far, layer by layer.
 
 The token at position p lives in slot p. So the causal mask also hides every unused slot, rows of
-a batch can have different lengths, and forgetting tokens takes no work at all.
+a batch can have different lengths, and rolling tokens back takes no work.
 """
 
 from functools import partial

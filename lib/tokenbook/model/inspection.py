@@ -9,6 +9,7 @@ from tokenbook.core.errors import InputError, WindowError
 from tokenbook.model.attention import attention_weights, causal_mask
 from tokenbook.model.splitting import SplitModel
 from tokenbook.model.transformer import Block
+from tokenbook.tokenization.base import check_ids
 
 _MOST_WEIGHTS = 2**28  # 1 GiB of float32
 
@@ -47,8 +48,7 @@ def _checked(model: SplitModel, tokens: np.ndarray) -> np.ndarray:
         raise InputError("Tokens must have shape [B, T], with rows of equal length.") from None
     if tokens.ndim != 2 or not tokens.size or tokens.dtype.kind not in "iu":
         raise InputError("Tokens must be whole numbers of shape [B, T]. For one text, pass [ids].")
-    if tokens.min() < 0 or tokens.max() >= config.vocab_size:
-        raise InputError(f"A token id is outside the vocabulary, 0 to {config.vocab_size - 1}.")
+    check_ids([tokens.min(), tokens.max()], config.vocab_size)
     B, T = tokens.shape
     if config.window < T:
         raise WindowError(f"{T:,} tokens exceed the window of {config.window:,}.")

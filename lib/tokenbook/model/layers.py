@@ -1,4 +1,4 @@
-"""The parts of a transformer that treat each position on its own.
+"""Linear layers, norms and the MLP: the parts that treat each position on its own.
 
 Weights are float32, bfloat16 or quantised. What flows between layers is always float32.
 """

@@ -80,6 +80,6 @@ def attend_paged(
         return top, total, mixed
 
     zeros = jnp.zeros((B, K, H // K, T, 1))
-    nothing = zeros - jnp.inf, zeros, jnp.zeros((B, K, H // K, T, C))
-    _, total, mixed = jax.lax.fori_loop(0, positions.max() // (stride * P) + 1, add_blocks, nothing)
+    start = zeros - jnp.inf, zeros, jnp.zeros((B, K, H // K, T, C))
+    _, total, mixed = jax.lax.fori_loop(0, positions.max() // (stride * P) + 1, add_blocks, start)
     return (mixed / total).reshape(B, H, T, C)

@@ -24,7 +24,7 @@ Weights = dict[str, Any]  # arrays; in a quantised model, the matrices are `Quan
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """Everything about a model except its numbers. It is compared by identity, which is free."""
+    """A model's static part: all but its weights. It is compared by identity, which is free."""
 
     graph: nnx.GraphDef[Transformer]
     state: Any  # the tree definition of the module's state

@@ -10,14 +10,12 @@ Record = Mapping[str, Any]
 
 
 def architecture(config: ModelConfig) -> str:
-    """ "llama" or "gpt2". A mixture of the two runs here, but has no Hugging Face form."""
+    """The model type, "llama" or "gpt2". A mixture runs here, but has no Hugging Face form."""
     variant = (config.norm, config.positions, config.feed_forward)
     if variant == ("rms", "rotary", "swiglu") and config.width % config.heads == 0:
         return "llama"
-    whole_heads = (
-        config.kv_heads * config.head_size == config.heads * config.head_size == config.width
-    )
-    if variant == ("layer", "learned", "gelu") and config.bias and whole_heads:
+    multi_head = config.kv_heads == config.heads and config.heads * config.head_size == config.width
+    if variant == ("layer", "learned", "gelu") and config.bias and multi_head:
         return "gpt2"
     raise InputError("Only a model with all of Llama's choices, or all of GPT-2's, can be saved.")
 

@@ -15,16 +15,17 @@ from safetensors import SafetensorError, safe_open
 from tokenbook.core.errors import FormatError, InputError
 from tokenbook.core.storage import json_bytes, read_json
 from tokenbook.kernels.quantization import to_device
-from tokenbook.model.hf.config import architecture, config_from_json, config_to_json
-from tokenbook.model.hf.weights import HEAD, is_spare, stored_as
+from tokenbook.model.hf.config import config_from_json, config_to_json
+from tokenbook.model.hf.weights import HEAD, is_redundant, stored_as
 from tokenbook.model.splitting import SplitModel, abstract_model
 
 CONFIG_FILE = "config.json"
+GENERATION_FILE = "generation_config.json"
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 _MODEL_FILES = (
     CONFIG_FILE,
-    "generation_config.json",
+    GENERATION_FILE,
     WEIGHTS_FILE,
     INDEX_FILE,
     "model-*-of-*.safetensors",
@@ -42,20 +43,14 @@ def model_files(folder: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def check_savable(model: SplitModel) -> None:
-    """Refuse a model that has no stored form."""
-    architecture(model.config)
+def saved_files(model: SplitModel, extra: Mapping[str, Any]) -> dict[str, bytes]:
+    """The file of weights, and a config.json that also holds the `extra` settings."""
+    record = config_to_json(model.config) | {"dtype": jnp.dtype(model.dtype).name, **extra}
     if kind := model.quantization:
         raise InputError(
             f"An {kind} model cannot be saved, since a folder holds floats. "
             f'Keep the original, and load it with quantize="{kind}".'
         )
-
-
-def saved_files(model: SplitModel, extra: Mapping[str, Any]) -> dict[str, bytes]:
-    """The file of weights, and a config.json that also holds the `extra` settings."""
-    check_savable(model)
-    record = config_to_json(model.config) | {"dtype": jnp.dtype(model.dtype).name, **extra}
     tensors = {}
     for name, weight in model.weights.items():
         if not np.isfinite(np.asarray(weight)).all():
@@ -97,7 +92,7 @@ def load_model(folder: Path, dtype: DTypeLike, quantize: str | None = None) -> S
                     "Set tie_word_embeddings to false in its config.json."
                 )
         weights[name] = to_device(name, weight, dtype, quantize)
-    if extra := sorted(name for name in stored.unread if not is_spare(name)):
+    if extra := sorted(name for name in stored.unread if not is_redundant(name)):
         raise FormatError(f"{folder} holds {extra[0]}, for which config.json has no place.")
     return replace(model, weights=weights)
 

@@ -60,6 +60,6 @@ def stored_as(name: str, shape: tuple[int, ...], config: ModelConfig) -> list[Te
             return [Tensor(HEAD if name == "head" else table[name], shape[-1], False)]
 
 
-def is_spare(name: str) -> bool:
-    """Whether a stored tensor can be left unread: a tied head, a mask, or rotary speeds."""
+def is_redundant(name: str) -> bool:
+    """Whether a tensor can be left unread: a tied head, a mask, or RoPE frequencies."""
     return name == HEAD or name.endswith((".attn.bias", ".attn.masked_bias", ".inv_freq"))
