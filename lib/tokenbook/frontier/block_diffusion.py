@@ -1,4 +1,4 @@
-"""A BLT whose decoder also learns to fill in hidden bytes, and so can write a block at a time."""
+"""Block diffusion: a BLT whose decoder also fills in masked bytes, and so writes whole blocks."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from tokenbook.core.errors import InputError, check_integer
 from tokenbook.frontier.blt import BLT, PatchConfig
-from tokenbook.frontier.byte_transformer import START, next_byte_entropy
+from tokenbook.frontier.byte_transformer import START, guide_entropy
 from tokenbook.frontier.contest import STEP_TOKENS, Batch, Entrant, train
 from tokenbook.frontier.self_speculation import (
     Draft,
@@ -31,7 +31,7 @@ SPACING = 16  # training takes one block for every so many bytes
 
 
 class DiffusionBLT(BLT):
-    """One more vector stands for a hidden byte. Everything else is shared with plain decoding."""
+    """A BLT with a mask embedding, `blank`. Everything else is shared with plain decoding."""
 
     def __init__(self, config: PatchConfig, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
@@ -45,7 +45,7 @@ class DiffusionBLT(BLT):
         blocks: Int[Array, "B N K"],
         hidden: Bool[Array, "B N K"],
     ) -> Float[Array, "B N K V"]:
-        """Scores for the bytes of blocks that follow the positions `after`.
+        """The logits for the bytes of blocks that follow the positions `after`.
 
         A block sees the text just before it, and all of itself: to the right as well as the left.
         Each byte is read from the place before it, as in plain decoding, so the two share a skill.
@@ -61,20 +61,20 @@ class DiffusionBLT(BLT):
 
 
 def diffusion_loss(model: SplitModel, batch: Batch) -> Float[Array, ""]:
-    """The usual loss, plus the loss on bytes that were hidden at random in some blocks."""
+    """The next-byte loss, plus the loss on bytes that were masked at random in some blocks."""
     blt, ids, (B, T) = model.merge(), batch.windows[:, :-1], batch.windows[:, 1:].shape
-    entropy, x = batch.guide and next_byte_entropy(batch.guide, ids), blt.encode(ids)
+    entropy, x = guide_entropy(batch.guide, ids), blt.encode(ids)
     summaries = blt.summarise(x, blt.ends(x, entropy), entropy)
-    usual = cross_entropy(blt.decode(x + summaries), batch.windows[:, 1:]).mean()
+    next_byte = cross_entropy(blt.decode(x + summaries), batch.windows[:, 1:]).mean()
 
-    where, how_many, which = jax.random.split(jax.random.key(batch.seed), 3)
-    after = jax.random.randint(where, (B, T // SPACING), 0, T - BLOCK + 1)
+    place_key, share_key, mask_key = jax.random.split(jax.random.key(batch.seed), 3)
+    after = jax.random.randint(place_key, (B, T // SPACING), 0, T - BLOCK + 1)
     places = after[..., None] + 1 + jnp.arange(BLOCK)
     blocks = batch.windows[jnp.arange(B)[:, None, None], places]
-    share = jax.random.uniform(how_many, (*after.shape, 1))
-    hidden = jax.random.uniform(which, blocks.shape) < share
+    share = jax.random.uniform(share_key, (*after.shape, 1))
+    hidden = jax.random.uniform(mask_key, blocks.shape) < share
     losses = cross_entropy(blt.restore(x, summaries, after, blocks, hidden), blocks)
-    return usual + masked_mean(losses, hidden)
+    return next_byte + masked_mean(losses, hidden)
 
 
 def train_diffusion(
@@ -93,7 +93,7 @@ def train_diffusion(
 def surest(
     chances: Float[np.ndarray, "K V"], hidden: Bool[np.ndarray, " K"], passes_left: int
 ) -> Int[np.ndarray, " n"]:
-    """The hidden places that this pass reveals: its share of them, the most confident first."""
+    """The masked places that this pass unmasks: its share of them, the most confident first."""
     order = np.argsort(np.where(hidden, -chances.max(axis=-1), 1), kind="stable")
     return order[: math.ceil(hidden.sum() / passes_left)]
 
@@ -120,7 +120,7 @@ def diffuse(blt: Entrant, prompt: bytes, count: int, passes: int = 4) -> Drafted
 
 
 def block_bits(blt: Entrant, prompt: bytes, block: bytes, passes: int) -> float:
-    """The surprise, in bits, at a real block, if each pass drew the bytes that it reveals.
+    """The negative log-likelihood of a block, in bits, if each pass sampled what it reveals.
 
     The order depends only on bytes already revealed, so this is an exact probability.
     """
@@ -142,11 +142,13 @@ def block_chances(
     """One local call: for each place of the block after `ids`, the probability of each byte."""
     if "blank" not in blt.model.weights:
         raise InputError("Only a DiffusionBLT can fill in a block.")
-    return np.asarray(_chances(blt.model, padded(blt, ids), summaries, len(ids), block, hidden))
+    return np.asarray(
+        _probabilities(blt.model, padded(blt, ids), summaries, len(ids), block, hidden)
+    )
 
 
 @jax.jit
-def _chances(
+def _probabilities(
     model: SplitModel, ids: Array, summaries: Summaries, length: int, block: Array, hidden: Array
 ) -> Float[Array, "K V"]:
     blt, after = model.merge(), jnp.full((1, 1), length - 1)

@@ -21,7 +21,7 @@ Entropy = Float[Array, "B T"] | None  # the guide's, for the models that have on
 
 @dataclass(frozen=True, kw_only=True)
 class PatchConfig:
-    """The sizes of a model that reads bytes and thinks in patches."""
+    """The sizes of a BLT: local layers over bytes, and global layers over patches."""
 
     local: ModelConfig = shape(64, 2, 256)  # noqa: RUF009 (it is frozen)
     """The decoder. The encoder is one such layer, and the window is in bytes."""
@@ -59,14 +59,14 @@ def entropy_threshold(entropy: Float[np.ndarray, "..."], patch_size: float) -> f
 
 
 def pool(x: Float[Array, "B T D"], ends: Bool[Array, "B T"], P: int) -> Float[Array, "B P D"]:
-    """The mean of each patch's vectors, for the first P patches. An unused place holds zeros."""
+    """Mean pooling over each of the first P patches. An unused place holds zeros."""
     patch = jnp.cumsum(ends, axis=1) - ends
     member = (patch[:, None] == jnp.arange(P)[:, None]).astype(x.dtype)
     return member @ x / jnp.maximum(member.sum(axis=-1, keepdims=True), 1)
 
 
 def spread(patches: Float[Array, "B P D"], ends: Bool[Array, "B T"]) -> Float[Array, "B T D"]:
-    """Give each byte the vector of the last patch that has ended. Its own may hold the future."""
+    """Unpool: give each byte the last patch that has ended. Its own would leak later bytes."""
     finished = jnp.cumsum(ends, axis=1) - 1
     return jnp.take_along_axis(patches, finished[..., None], axis=1, mode="clip")
 
@@ -105,7 +105,7 @@ class BLT(nnx.Module):
     def summarise(
         self, x: Float[Array, "B T d"], ends: Bool[Array, "B T"], entropy: Entropy
     ) -> Float[Array, "B T d"]:
-        """The global call: what the finished patches have to tell each byte."""
+        """The global call: for each byte, a summary of the finished patches."""
         P = self.config.latent.window
         patches = self.widen(self.pooled_norm(pool(x, ends, P)))
         patches = self.global_layers(ends, entropy)(patches, nearby(P, P))
@@ -118,7 +118,7 @@ class BLT(nnx.Module):
     def decode(
         self, x: Float[Array, "B T d"], mask: Bool[Array, "T T"] | None = None
     ) -> Float[Array, "B T V"]:
-        """Scores for the next byte, from the bytes' vectors with their summaries added."""
+        """The logits of the next byte, from the bytes' vectors with their summaries added."""
         mask = nearby(x.shape[1], self.config.reach) if mask is None else mask
         return self.norm(self.decoder(x, mask)) @ self.embedding[...].T
 

@@ -1,4 +1,4 @@
-"""The library's transformer with no merges at all: its tokens are the 256 bytes and a start."""
+"""A byte-level transformer: its tokens are the 256 bytes and a start token, with no merges."""
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,11 @@ def byte_transformer(
 
 @jax.jit
 def next_byte_entropy(model: SplitModel, ids: Int[Array, "B T"]) -> Float[Array, "B T"]:
-    """In bits, how unsure the model is of the byte that follows each position."""
+    """The entropy, in bits, of the model's distribution over the byte after each position."""
     log_p = jax.nn.log_softmax(model.merge()(ids))
     return -(jnp.exp(log_p) * log_p).sum(axis=-1) / jnp.log(2)
+
+
+def guide_entropy(guide: SplitModel | None, ids: Int[Array, "B T"]) -> Float[Array, "B T"] | None:
+    """The entropy by which a BLT cuts patches, or None for a model that has no guide."""
+    return None if guide is None else next_byte_entropy(guide, ids)

@@ -1,4 +1,4 @@
-"""ByteFlow's boundaries: a patch ends at a byte whose vector points somewhere new. No guide."""
+"""ByteFlow's boundaries: a patch ends at a byte that raises the coding rate. It needs no guide."""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ RECENT = 16
 
 
 def rate_gains(x: Float[Array, "B T D"], noise: float = NOISE) -> Float[Array, "B T"]:
-    """How much each vector raises R = 1/2 log det(I + D / ε² X Xᵀ), given those before it.
+    """Each vector's gain in the coding rate 1/2 log det(I + D / ε² X Xᵀ), after those before it.
 
     The Cholesky factor of a matrix's top left corner is the corner of its factor. So one
     factorisation holds the determinant of every prefix, and no gain depends on a later vector.
@@ -48,6 +48,6 @@ class ByteFlow(BLT):
 
 
 class PeekingByteFlow(ByteFlow):
-    """With the rule that looks ahead. It cannot generate, and its loss is not a fair one."""
+    """With the non-causal rule. It cannot generate, and its loss is not a fair one."""
 
     rule = staticmethod(top_of_all)

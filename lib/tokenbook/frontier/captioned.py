@@ -1,4 +1,4 @@
-"""The library's transformer over one vocabulary: a caption's tokens, and then a picture's codes."""
+"""Autoregressive text-to-image over one vocabulary: a caption's tokens, then a picture's codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from tokenbook.training.trainer import untrained_model
 
 
 def caption_ids(tokenizer: Tokenizer, captions: Sequence[str], T: int) -> Int[np.ndarray, "B T"]:
-    """End-of-text tokens fill each caption up, so that every picture starts at position T."""
+    """Each caption, padded with end-of-text tokens, so that every picture starts at position T."""
     if (end := tokenizer.eos_id) is None:
         raise InputError("Captions are padded with the end-of-text token. This tokenizer has none.")
     rows = [tokenizer.encode(caption) for caption in captions]
@@ -40,7 +40,7 @@ def joined_ids(
 
 @dataclass(frozen=True)
 class Painter:
-    """Picture code c has the id `tokenizer.vocab_size + c`. To the model, all ids are alike."""
+    """A text-to-image model, in which picture code c has the id `tokenizer.vocab_size + c`."""
 
     model: SplitModel
     tokenizer: Tokenizer

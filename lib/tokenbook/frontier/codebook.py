@@ -1,4 +1,4 @@
-"""From vectors to ids: keep a table of typical vectors, and name each by its nearest."""
+"""Vector quantisation: a codebook holds typical vectors, and each vector gets the nearest id."""
 
 from collections import Counter
 
@@ -31,7 +31,7 @@ def look_up(
 def k_means(
     vectors: Float[np.ndarray, "... D"], size: int, rounds: int = 10, seed: int = 0
 ) -> Float[np.ndarray, "V D"]:
-    """A codebook of `size` entries, each the mean of the vectors that are nearest to it.
+    """Lloyd's k-means: a codebook of `size` entries, each the mean of the vectors nearest to it.
 
     If fewer vectors than that are distinct, it is those.
     """
@@ -43,7 +43,7 @@ def k_means(
     points, counts = _distinct(vectors)
     if len(points) <= size:
         return points
-    codebook = _spread_out(points, counts, size, np.random.default_rng(seed))
+    codebook = _k_means_plus_plus(points, counts, size, np.random.default_rng(seed))
     for _ in range(rounds):
         ids, sums = nearest(points, codebook), np.zeros_like(codebook)
         np.add.at(sums, ids, points * counts[:, None])
@@ -60,10 +60,10 @@ def _distinct(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return points, np.array(list(counts.values()))
 
 
-def _spread_out(
+def _k_means_plus_plus(
     points: np.ndarray, counts: np.ndarray, size: int, random: np.random.Generator
 ) -> np.ndarray:
-    """First entries, each drawn with a chance that grows with its distance from those before."""
+    """k-means++: draw each first entry in proportion to its squared distance from those before."""
     chosen, gaps = [], np.full(len(points), np.inf)
     chances = counts.astype(float)
     for _ in range(size):

@@ -1,4 +1,4 @@
-"""Train models of any tokenizer to one budget of FLOPs, and score them on the same text."""
+"""An iso-FLOP comparison: train models of any tokenizer on one budget, and score one text."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import InputError, WindowError, check_integer, check_number
 from tokenbook.frontier.blt import BLT
-from tokenbook.frontier.byte_transformer import BYTES, next_byte_entropy
+from tokenbook.frontier.byte_transformer import BYTES, guide_entropy, next_byte_entropy
 from tokenbook.frontier.stack import transformer_flops
 from tokenbook.model.splitting import SplitModel
 from tokenbook.tokenization.base import Tokenizer
@@ -44,7 +44,7 @@ class Entrant:
 
 
 class Scores(NamedTuple):
-    """For each passage: the bits to predict it, its bytes, and the large layers' positions."""
+    """For each passage: the bits to predict it, its bytes, and the global layers' positions."""
 
     bits: np.ndarray
     sizes: np.ndarray
@@ -61,13 +61,13 @@ class Scores(NamedTuple):
 
 @jax.jit
 def logits(model: SplitModel, guide: Guide, ids: Int[Array, "B T"]) -> Float[Array, "B T V"]:
-    """The scores of any model here, for what follows each position."""
+    """The logits of any model here, for what follows each position."""
     extra = () if guide is None else (next_byte_entropy(guide, ids),)
     return model.merge()(ids, *extra)
 
 
 def next_token_loss(model: SplitModel, batch: Batch) -> Float[Array, ""]:
-    """The mean surprise at each token, in nats."""
+    """The mean cross-entropy of each next token, in nats."""
     scores = logits(model, batch.guide, batch.windows[:, :-1])
     return cross_entropy(scores, batch.windows[:, 1:]).mean()
 
@@ -151,5 +151,4 @@ def _measure(
     nats = cross_entropy(predict(model, guide, ids), windows[:, 1:])
     if not isinstance(module, BLT):
         return nats, ids >= 0
-    entropy = None if guide is None else next_byte_entropy(guide, ids)
-    return nats, module.ends(module.encode(ids), entropy)
+    return nats, module.ends(module.encode(ids), guide_entropy(guide, ids))

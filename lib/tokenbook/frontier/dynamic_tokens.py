@@ -85,7 +85,7 @@ def prompted(
 
 @jax.jit
 def continuation_logits(embedder: SplitModel, batch: Prompted) -> Float[Array, "B S V"]:
-    """The frozen model's scores for each token of the continuations."""
+    """The frozen model's logits for each token of the continuations."""
     transformer, S = batch.frozen.merge(), batch.continuations.shape[1]
     x = embedder.merge().composer(transformer.embedding[...], batch.phrases)
     places = batch.starts[:, None] - 1 + jnp.arange(S)
@@ -94,6 +94,5 @@ def continuation_logits(embedder: SplitModel, batch: Prompted) -> Float[Array, "
 
 
 def continuation_loss(embedder: SplitModel, batch: Prompted) -> Float[Array, ""]:
-    """For `fit`. The gradient flows through the frozen model, and changes only the embedder."""
-    scores = continuation_logits(embedder, batch)
-    return cross_entropy(scores, batch.continuations).mean()
+    """The loss for `fit`. Its gradient passes through the frozen model to the embedder alone."""
+    return cross_entropy(continuation_logits(embedder, batch), batch.continuations).mean()

@@ -1,6 +1,6 @@
-"""A BLT whose global feed-forward layers are experts, chosen by a patch's entropy.
+"""A mixture-of-experts (MoE) BLT, whose global MLPs are routed by a patch's entropy.
 
-The router has no weights, and needs no extra loss to keep it balanced: its edges are quantiles.
+The router has no weights, and needs no load-balancing loss: its edges are quantiles.
 """
 
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Experts(nnx.Module):
 
 
 class EntropyExperts(BLT):
-    """More weights for the same FLOPs: easy and hard patches get different feed-forward layers."""
+    """More weights for the same FLOPs: easy and hard patches get different MLPs."""
 
     config: ExpertConfig
 
@@ -80,7 +80,7 @@ class EntropyExperts(BLT):
 
 
 class ExpertsInTurn(EntropyExperts):
-    """The control: the same experts take patches in turn, whatever is in them."""
+    """The control: round-robin routing to the same experts, whatever a patch holds."""
 
     def routes(self, ends: Bool[Array, "B T"], entropy: Entropy) -> Int[Array, "B P"]:
         return jnp.arange(self.config.latent.window)[None] % (len(self.config.edges) + 1)

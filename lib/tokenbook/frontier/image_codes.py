@@ -1,4 +1,4 @@
-"""A picture as a grid of ids: cut it into patches, and name each from a codebook."""
+"""Vector-quantised pictures: cut one into patches, and give each its id in a codebook."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,4 @@
-"""One vector for several tokens, made on demand, so that a vocabulary need not be fixed."""
+"""Embeddings for merged tokens, composed on demand, so that a vocabulary need not be fixed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self

@@ -24,7 +24,7 @@ MAX_TURNS = 1024
 
 
 class Core(nnx.Module):
-    """One turn: join the state with the embedded input, run a block, and keep the size steady."""
+    """One turn of the recurrence: join the state to the input, run a block, and normalise."""
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         self.join = Linear(2 * config.width, config.width, bias=False, rngs=rngs)
@@ -56,7 +56,7 @@ class RecurrentDepth(nnx.Module):
         self, tokens: Int[Array, "B T"], turns: int | Array, limit: int | None = None
     ) -> Float[Array, "B T V"]:
         """The logits after `turns` turns. A traced `turns` needs a `limit`, and stops there."""
-        wanted = _wanted_turns(turns, limit)
+        wanted = _turn_mask(turns, limit)
         prelude, core, coda = self.blocks
         positions = jnp.arange(tokens.shape[1])[None]
         embedded = self.prelude_norm(prelude(self.embedding[...][tokens], positions)[0])
@@ -69,7 +69,7 @@ class RecurrentDepth(nnx.Module):
         return score_rows(self.norm(coda(state, positions)[0]), self.embedding[...])
 
 
-def _wanted_turns(turns: Any, limit: int | None) -> Array:
+def _turn_mask(turns: Any, limit: int | None) -> Array:
     """True for each turn that runs. JAX takes gradients only through a loop of fixed length."""
     if limit is not None:
         check_integer("limit", limit, 1, MAX_TURNS)

@@ -1,4 +1,4 @@
-"""Writing with a BLT: a global call for each patch, or one for each draft that is checked.
+"""Self-speculative decoding for a BLT: a global call for each draft, instead of each patch.
 
 Every pass here reads the whole padded window again, with no KV cache. So count calls, not seconds.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from tokenbook.core.errors import WindowError, check_integer
-from tokenbook.frontier.byte_transformer import START, next_byte_entropy
+from tokenbook.frontier.byte_transformer import START, guide_entropy
 from tokenbook.frontier.contest import Entrant, Guide
 from tokenbook.inference.decoder import Rows
 from tokenbook.inference.generation import generate_tokens
@@ -62,7 +62,7 @@ def generate(blt: Entrant, prompt: bytes, count: int, how: Sampling = GREEDY) ->
 
 
 def draft_locally(blt: Entrant, ids: list[int], summaries: Summaries, count: int) -> Draft:
-    """Write on as if the patch never ended, with the last summary that there is."""
+    """Draft with the local decoder alone, as if the patch never ended, from the last summary."""
     text = list(ids)
     for _ in range(count):
         text.append(int(best_bytes(blt, text, summaries)[-1]))
@@ -72,7 +72,7 @@ def draft_locally(blt: Entrant, ids: list[int], summaries: Summaries, count: int
 def speculate(
     blt: Entrant, prompt: bytes, count: int, draft_bytes: int = 8, drafter: Drafter = draft_locally
 ) -> Drafted:
-    """Greedy `generate`'s bytes. One full pass keeps a draft's right start, and adds one byte."""
+    """Greedy `generate`'s bytes. A full pass accepts a draft's correct prefix, and adds a byte."""
     check_integer("draft_bytes", draft_bytes, 1)
     ids = prompt_ids(blt, prompt, count)
     goal, summaries, global_calls, local_calls = len(ids) + count, summarise(blt, ids), 1, 0
@@ -81,7 +81,7 @@ def speculate(
         summaries = summarise(blt, ids + draft)
         best = best_bytes(blt, ids + draft, summaries)[len(ids) - 1 :].tolist()
         agreed = next((i for i, byte in enumerate(draft) if byte != best[i]), len(draft))
-        # Later summaries came from rejected bytes, so the last sound one takes their place.
+        # Later summaries came from rejected bytes, so the last valid one takes their place.
         summaries = summaries[:, np.minimum(np.arange(summaries.shape[1]), len(ids) + agreed - 1)]
         ids += best[: agreed + 1]
         global_calls, local_calls = global_calls + 1, local_calls + drafting + 1
@@ -106,7 +106,7 @@ def replay(blt: Entrant, prompt: bytes, reply: bytes, draft_bytes: int = 8) -> l
 
 
 def muted(blt: Entrant) -> Entrant:
-    """The same model with every summary set to zero, which shows what its global calls add."""
+    """An ablation: the model with every summary set to zero, to show what its global calls add."""
     weights = blt.model.weights | {"out.weight": 0 * blt.model.weights["out.weight"]}
     return replace(blt, model=replace(blt.model, weights=weights))
 
@@ -144,12 +144,12 @@ def best_bytes(blt: Entrant, ids: Sequence[int], summaries: Summaries) -> Int[np
 @jax.jit
 def _ends(model: SplitModel, guide: Guide, ids: Int[Array, "1 T"]) -> Bool[Array, " T"]:
     blt = model.merge()
-    return blt.ends(blt.encode(ids), guide and next_byte_entropy(guide, ids))[0]
+    return blt.ends(blt.encode(ids), guide_entropy(guide, ids))[0]
 
 
 @jax.jit
 def _summarise(model: SplitModel, guide: Guide, ids: Int[Array, "1 T"], length: int) -> Array:
-    blt, entropy = model.merge(), guide and next_byte_entropy(guide, ids)
+    blt, entropy = model.merge(), guide_entropy(guide, ids)
     x = blt.encode(ids)
     return blt.summarise(x, blt.ends(x, entropy) & (jnp.arange(ids.shape[1]) < length), entropy)
 

@@ -1,4 +1,4 @@
-"""Residual quantisation of sound: each stage names what the stages before it got wrong."""
+"""Residual vector quantisation (RVQ) of sound: each stage encodes the error of those before it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -20,7 +20,7 @@ def to_frames(wave: Float[np.ndarray, " samples"], frame: int) -> Float[np.ndarr
 
 @dataclass(frozen=True, eq=False)
 class SoundCodec:
-    """With V entries in each of n codebooks, their sums make Vⁿ different frames."""
+    """An RVQ codec. With V entries in each of n codebooks, their sums make Vⁿ different frames."""
 
     codebooks: tuple[Float[np.ndarray, "V frame"], ...]
 
@@ -28,7 +28,7 @@ class SoundCodec:
     def train(
         cls, wave: np.ndarray, stages: int = 4, size: int = 256, frame: int = 16, seed: int = 0
     ) -> Self:
-        """Fit each codebook to what is left of the frames."""
+        """Fit each codebook to the residual: what is left of the frames."""
         check_integer("stages", stages, 1)
         left, codebooks = to_frames(wave, frame), []
         for _ in range(stages):
@@ -52,6 +52,6 @@ class SoundCodec:
 
 
 def signal_to_noise(wave: np.ndarray, copy: np.ndarray) -> float:
-    """In decibels. Ten more means a tenth of the squared error, and silence scores 0."""
+    """The SNR in decibels. Ten more means a tenth of the squared error, and silence scores 0."""
     error = np.square(wave - copy[: len(wave)]).sum()
     return float(10 * np.log10(np.square(wave).sum() / error)) if error else np.inf

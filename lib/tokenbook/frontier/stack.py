@@ -1,15 +1,14 @@
-"""What the miniatures share: the library's blocks under any mask, and a count of their work."""
-
-from typing import Any
+"""What the miniatures share: the library's blocks under any mask, and a count of their FLOPs."""
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.model.layers import Linear
+from tokenbook.inference.roofline import block_matrices
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Block, run_blocks
+from tokenbook.training.trainer import zero_output_layers
 
 
 def shape(width: int, layers: int, window: int, vocab_size: int = 257) -> ModelConfig:
@@ -43,19 +42,15 @@ class Stack(nnx.Module):
         return run_blocks(self.blocks, x, jnp.arange(x.shape[1])[None], mask=mask[None])[0]
 
 
-def untrained(module: Any) -> SplitModel:
+def untrained(module: nnx.Module) -> SplitModel:
     """A miniature, ready for `fit`. Layers named `out` or `down` start by adding nothing."""
-    for path, layer in nnx.iter_modules(module):
-        if isinstance(layer, Linear) and path[-1] in ("out", "down"):
-            layer.weight[...] *= 0
-    return split(module)
+    return split(zero_output_layers(module))
 
 
 def block_flops(config: ModelConfig, seen: float) -> float:
     """The FLOPs of all the blocks for one position, which attends to `seen` positions."""
-    D, H, K, C = config.width, config.heads, config.kv_heads, config.head_size
-    weights = D * (H + 2 * K) * C + H * C * D + 3 * D * config.hidden_width
-    return config.layers * (2 * weights + 4 * H * C * seen)
+    weights = sum(rows * columns for rows, columns in block_matrices(config))
+    return 2 * weights + config.layers * 4 * config.heads * config.head_size * seen
 
 
 def transformer_flops(config: ModelConfig) -> float:

@@ -1,4 +1,4 @@
-"""A selective state-space model on bytes, whose memory has one size however much it has read."""
+"""A selective state-space model (SSM) on bytes, whose state has one size at any length."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class StateSpaceConfig:
 
 
 class Memory(NamedTuple):
-    """All that one layer keeps of the past."""
+    """One layer's recurrent state: all that it keeps of the past."""
 
     recent: Float[Array, "B TAPS-1 E"]
     state: Float[Array, "B N E"]
@@ -52,7 +52,7 @@ class Memory(NamedTuple):
 
 @jax.custom_vjp
 def scan(decay: Float[Array, "B T ..."], drive: Float[Array, "B T ..."]) -> Float[Array, "B T ..."]:
-    """Every h[t] = decay[t] h[t-1] + drive[t], from h = 0, in about 2 log T rounds and not T."""
+    """A parallel scan: every h[t] = decay[t] h[t-1] + drive[t], from h = 0, in 2 log T rounds."""
 
     def join(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
         return second[0] * first[0], second[0] * first[1] + second[1]
@@ -65,18 +65,18 @@ def _scan_forward(decay: Array, drive: Array) -> tuple[Array, tuple[Array, Array
     return states, (decay, states)
 
 
-def _scan_backward(saved: tuple[Array, Array], blame: Array) -> tuple[Array, Array]:
+def _scan_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     """The gradient obeys the same recurrence backwards, so the rounds need not be stored."""
     decay, states = saved
-    blame = scan(jnp.roll(decay, -1, axis=1)[:, ::-1], blame[:, ::-1])[:, ::-1]
-    return blame * jnp.roll(states, 1, axis=1).at[:, 0].set(0), blame
+    grad = scan(jnp.roll(decay, -1, axis=1)[:, ::-1], grad[:, ::-1])[:, ::-1]
+    return grad * jnp.roll(states, 1, axis=1).at[:, 0].set(0), grad
 
 
 scan.defvjp(_scan_forward, _scan_backward)
 
 
 class Selective(nnx.Module):
-    """One layer. The input chooses how much to forget, what to write and what to read."""
+    """A selective SSM layer: the input chooses how much to forget, and what to write and read."""
 
     def __init__(self, config: StateSpaceConfig, rngs: nnx.Rngs) -> None:
         D, E, N = config.width, config.channels, config.state_size
@@ -104,7 +104,7 @@ class Selective(nnx.Module):
 
 
 class StateSpaceModel(nnx.Module):
-    """Bytes in, scores for each next byte out, with no attention and no positions."""
+    """Bytes in, logits for each next byte out, with no attention and no positions."""
 
     def __init__(self, config: StateSpaceConfig, rngs: nnx.Rngs) -> None:
         self.config = config

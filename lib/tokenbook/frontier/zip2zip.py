@@ -77,12 +77,11 @@ def zipped(rows: Sequence[Sequence[int]], vocab_size: int, T: int) -> Zipped:
 
 @jax.jit
 def code_losses(model: SplitModel, batch: Zipped) -> Float[Array, "B T"]:
-    """The nats spent on each code, and 0 for padding.
+    """The cross-entropy of each code, in nats, and 0 for padding.
 
     Their sum is an upper bound on the text's loss: other codes could spell the same text.
     """
-    scores = model.merge()(batch.phrases)
-    losses = cross_entropy(scores, batch.targets)
+    losses = cross_entropy(model.merge()(batch.phrases), batch.targets)
     return jnp.where(batch.phrases.lengths > 0, losses, 0)
 
 
@@ -101,7 +100,7 @@ def generate(model: SplitModel, prompt: Sequence[int], steps: int, how: Sampling
         raise WindowError(f"{start:,} codes and {steps:,} more exceed the window of {T:,}.")
 
     def feed(_: object) -> Float[Array, "1 V+T"]:  # with no cache, it reads every phrase again
-        return _next(model, Phrases.of([phrases], T), len(phrases) - 1)
+        return _logits_at(model, Phrases.of([phrases], T), len(phrases) - 1)
 
     for columns in generate_tokens(feed, [[]], [steps], [how]):
         column = columns.item()
@@ -113,5 +112,5 @@ def generate(model: SplitModel, prompt: Sequence[int], steps: int, how: Sampling
 
 
 @jax.jit
-def _next(model: SplitModel, phrases: Phrases, position: int) -> Float[Array, "B V+T"]:
+def _logits_at(model: SplitModel, phrases: Phrases, position: int) -> Float[Array, "B V+T"]:
     return model.merge()(phrases)[:, position]

@@ -23,14 +23,14 @@ def batch_at(
     tokens: Int[np.ndarray, " N"], step: int, batch_size: int, window: int, seed: int
 ) -> Int[np.ndarray, "B T+1"]:
     """The windows for one step, each with one more token, which is the last one's target."""
-    per_pass = max(1, len(tokens) // window)
-    places = (divmod(n, per_pass) for n in range(step * batch_size, (step + 1) * batch_size))
+    per_epoch = max(1, len(tokens) // window)
+    places = (divmod(n, per_epoch) for n in range(step * batch_size, (step + 1) * batch_size))
     starts = [_shuffled_starts(seed, epoch, len(tokens), window)[i] for epoch, i in places]
     return tokens.take(np.add.outer(starts, np.arange(window + 1)), mode="wrap")
 
 
 @functools.lru_cache(maxsize=2)
 def _shuffled_starts(seed: int, epoch: int, length: int, window: int) -> np.ndarray:
-    """One pass over the text, cut at new places and taken in a new order each time."""
+    """One epoch over the text, cut at new places and taken in a new order each time."""
     random = np.random.default_rng([seed, epoch])
     return random.integers(length) + window * random.permutation(max(1, length // window))

@@ -1,6 +1,6 @@
-"""Take the blocks out of a model, and put something else in their place.
+"""Model surgery: take a model's blocks out, and put something else in their place.
 
-This is how work is spread over devices without a word about devices in the model's own code.
+Tensor and pipeline parallelism use this, so the model's own code needs no notion of devices.
 """
 
 import functools
@@ -23,18 +23,20 @@ def block_weights(model: SplitModel, layer: int) -> Weights:
 
 def as_block(config: ModelConfig, weights: Weights) -> Block:
     """The library's block, holding what `block_weights` gives."""
-    return _shell(config, {f"blocks.0.{name}": w for name, w in weights.items()}).blocks[0]
+    return _one_block_model(config, {f"blocks.0.{name}": w for name, w in weights.items()}).blocks[
+        0
+    ]
 
 
 def around(model: SplitModel, middle: Callable[[Array, Array], Array]) -> Transformer:
     """The model with `middle(x, positions)` in place of all its blocks. It keeps no cache."""
     ends = {name: w for name, w in model.weights.items() if not name.startswith("blocks.")}
-    transformer = _shell(model.config, ends)
+    transformer = _one_block_model(model.config, ends)
     transformer.blocks = nnx.List([lambda x, positions, *_: (middle(x, positions), None)])  # type: ignore[list-item]
     return transformer
 
 
-def _shell(config: ModelConfig, weights: Weights) -> Transformer:
+def _one_block_model(config: ModelConfig, weights: Weights) -> Transformer:
     """A model of one block, in which every weight that is not given is only a shape."""
     empty = _abstract_model(replace(config, layers=1))
     return replace(empty, weights=empty.weights | weights).merge()

@@ -63,7 +63,7 @@ def save_checkpoint(
 
 
 def restore_checkpoint(trainer: Trainer, folder: Path) -> dict[str, Any] | None:
-    """Put the latest sound checkpoint into `trainer` and return its notes, or None without one."""
+    """Put the latest intact checkpoint into `trainer` and return its notes, or None without one."""
     for step in reversed(leaders_steps(saved_steps(folder))):
         if (notes := restore_step(trainer, folder, step)) is not None:
             return notes
@@ -100,7 +100,7 @@ def restore_step(trainer: Trainer, folder: Path, step: int) -> dict[str, Any] | 
 
 
 def _damage(path: Path) -> str:
-    """What is wrong with a checkpoint's files, if anything. The first release wrote no sums."""
+    """What is wrong with a checkpoint's files, if anything. One without checksums passes."""
     if not (path / _CHECKSUMS).exists():
         return ""
     try:

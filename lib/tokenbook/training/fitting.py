@@ -5,7 +5,6 @@ examples, and which of their tokens count.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from tokenbook.core.errors import DivergedError, InputError
+from tokenbook.core.errors import InputError
 from tokenbook.model.splitting import SplitModel
 from tokenbook.model.transformer import Transformer
 from tokenbook.training.head_start import COUNTED_TOKENS, with_head_start
@@ -27,6 +26,7 @@ from tokenbook.training.step import (
     Trainable,
     TrainState,
     cross_entropy,
+    finite_loss,
     masked_mean,
     token_losses,
     train_step,
@@ -37,13 +37,13 @@ from tokenbook.training.step import (
 def answer_loss(
     model: SplitModel, batch: tuple[Int[Array, "B T+1"], Bool[Array, "B T+1"]]
 ) -> Float[Array, ""]:
-    """The mean loss on the tokens that are marked true. The others are read, and not predicted."""
+    """The next-token loss under a loss mask. Unmarked tokens are read, and not predicted."""
     tokens, marked = batch
     return masked_mean(token_losses(model, tokens), marked[:, 1:])
 
 
 def target_loss(model: SplitModel, batch: tuple[Array, ...], **options: int) -> Float[Array, ""]:
-    """The mean loss on marked targets, which need not be the next tokens.
+    """The mean cross-entropy on marked targets, which need not be the next tokens.
 
     `batch` is tokens, targets and marks, and then any further inputs of the model.
     """
@@ -80,29 +80,26 @@ def fit(
     state, losses = _initial_state(model, recipe, names), []
     for step, batch in enumerate(batches):
         state, value = train_step(state, batch, recipe, loss=loss, trainable=names)
-        if not math.isfinite(value):
-            raise DivergedError(f"The loss became {float(value)} at step {step + 1:,}.")
-        losses.append(float(value))
+        losses.append(finite_loss(value, step))
     return Fitted(state.model, losses)
 
 
 def _head_start(
     model: SplitModel, batches: Iterator[Any], config: TrainConfig
 ) -> tuple[SplitModel, Iterator[Any]]:
-    """Count the first batches, and put them back, so that each is still made only once."""
+    """Initialise from the tokens of the first batches, which are kept, so each is made once."""
     if not isinstance(model.merge(), Transformer):
         raise InputError("head_start needs a plain transformer, as untrained_model makes.")
-    counted, parts, total = [], [], 0
-    for batch in batches:
+    batches, ahead = itertools.tee(batches)
+    parts, total = [], 0
+    for batch in ahead:
         tokens = np.ravel(jax.tree.leaves(batch)[0])
         if tokens.dtype.kind not in "iu":
             raise InputError("head_start needs token ids as the first array of each batch.")
-        counted.append(batch)
         parts.append(tokens)
         if (total := total + len(tokens)) >= COUNTED_TOKENS:
             break
-    model = with_head_start(model, np.concatenate(parts), config.seed, config.unigram_head)
-    return model, itertools.chain(counted, batches)
+    return with_head_start(model, np.concatenate(parts), config.seed, config.unigram_head), batches
 
 
 @partial(jax.jit, static_argnames=("config", "trainable"))

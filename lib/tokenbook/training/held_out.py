@@ -1,4 +1,4 @@
-"""Loss in bits per byte, the unit in which models with different tokenizers can be compared."""
+"""Held-out loss in bits per byte, which, unlike perplexity, compares across tokenizers."""
 
 import math
 
@@ -21,7 +21,7 @@ def bits_per_byte(
     tokens: Int[np.ndarray, " N"],
     max_tokens: int | None = None,
 ) -> float:
-    """The bits needed for every token after the first, over the bytes that they stand for.
+    """Bits per byte: the cross-entropy of every token after the first, over their bytes.
 
     The text is read in windows that do not overlap, each with no context before it. End-of-text
     tokens cost bits and stand for no bytes. `max_tokens` takes an even sample of the windows.
@@ -47,7 +47,7 @@ def bits_per_byte(
 def unigram_bits_per_byte(
     tokenizer: Tokenizer, training: Int[np.ndarray, " N"], tokens: Int[np.ndarray, " M"]
 ) -> float:
-    """The baseline: guess each token by its count in `training`, plus one, with no context."""
+    """The unigram baseline: predict each token by its count in `training`, plus one."""
     counts = np.ones(tokenizer.vocab_size)
     np.add.at(counts, training, 1.0)
     bits = -np.log2(counts / counts.sum())

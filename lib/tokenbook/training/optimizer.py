@@ -1,4 +1,4 @@
-"""The optimiser and its schedule, put together from Optax's parts."""
+"""The optimiser (Muon or AdamW) and its learning-rate schedule, from Optax's parts."""
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from tokenbook.training.sizes import TrainConfig
 
 
 def learning_rate(step: ArrayLike, config: TrainConfig) -> Array:
-    """Rise in a straight line, hold, and fall in a straight line to zero."""
+    """The warmup-stable-decay schedule: a linear warmup, a plateau, and a linear decay to zero."""
     step = jnp.asarray(step)
     rising = (step + 1) / max(1, config.warmup * config.steps)
     falling = (config.steps - step) / max(1, config.decay * config.steps)
@@ -19,7 +19,7 @@ def learning_rate(step: ArrayLike, config: TrainConfig) -> Array:
 
 
 def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
-    """Clip the gradient, turn it into a direction, shrink the matrices a little, and step."""
+    """Gradient clipping, then Muon or Adam, weight decay on matrices, and the learning rate."""
 
     def rules(weights: Weights) -> dict[str, str]:
         inner = {name for name, w in weights.items() if w.ndim == 2 and name.endswith(".weight")}
@@ -35,7 +35,7 @@ def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
         # A row of the embedding is touched by few tokens, and can take larger steps. So can norms.
         "tables": optax.chain(adam, optax.scale(config.table_rate)),
         # Scaled to about the size of an Adam update, so that the two rates are of one order.
-        "muon": optax.chain(muon, optax.stateless_with_tree_map(_to_rms)),
+        "muon": optax.chain(muon, optax.stateless_with_tree_map(_match_adam_rms)),
     }
     return optax.chain(
         optax.clip_by_global_norm(config.clip),
@@ -47,6 +47,6 @@ def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
     )
 
 
-def _to_rms(update: Array, _: Array | None) -> Array:
+def _match_adam_rms(update: Array, _: Array | None) -> Array:
     """An orthogonal matrix has entries of size 1 / sqrt(its longer side). Make that 0.2."""
     return update * 0.2 * max(update.shape) ** 0.5

@@ -28,7 +28,7 @@ _STACKED = "blocks."
 def run_pipeline(
     stage: Callable[[Array], Array], microbatches: Float[Array, "M B T D"]
 ) -> Float[Array, "M B T D"]:
-    """What each device of the "stage" axis runs. All return the last stage's results."""
+    """The GPipe schedule, on each device of the "stage" axis. All return the final output."""
     stages, here = jax.lax.axis_size("stage"), jax.lax.axis_index("stage")
     ring = [(i, (i + 1) % stages) for i in range(stages)]
 
@@ -71,7 +71,7 @@ class StagedModel(SplitModel):
 
 
 def to_stages(model: SplitModel, stages: int, microbatches: int) -> StagedModel:
-    """Deal the blocks out to `stages` local devices. Each also holds the embedding and the head."""
+    """Shard the blocks over `stages` local devices. Each also holds the embedding and the head."""
     check_integer("stages, one to a device,", stages, 1, jax.local_device_count())
     check_integer("microbatches", microbatches, 1)
     if model.config.layers % stages:

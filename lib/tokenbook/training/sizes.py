@@ -14,7 +14,7 @@ _FEWEST_STEPS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """How long and how fast to train. A step sees `batch_size` windows of the model's length."""
+    """The hyperparameters of training. A step sees `batch_size` windows of the model's length."""
 
     steps: int
     batch_size: int = 8
@@ -25,14 +25,14 @@ class TrainConfig:
     decay: float = 0.6
     """The share of the steps, at the end, over which it falls back."""
     clip: float = 1.0
-    """The longest that the gradient, as one vector, may be."""
+    """Gradient clipping: the largest norm that the gradient, as one vector, may have."""
     optimizer: str = "muon"
     """Either "muon" (with AdamW for embeddings and norms) or "adamw", which needs a lower rate."""
     seed: int = 0
     table_rate: float = 3.0
     """How many times the learning rate the embedding and the norms get."""
     head_start: bool = False
-    """Begin from counts of neighbouring tokens, and not from chance. It helps a short run."""
+    """Initialise from counts of neighbouring tokens, and not at random. It helps a short run."""
     unigram_head: bool = False
     """In a head start, begin the head from each token's count alone. In a small text most pairs
     occur once, and a head that begins from them has memorised it."""
@@ -56,7 +56,7 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class Size:
-    """One rung of the ladder. `steps` is for this `vocab_size` and for plenty of text."""
+    """A named model size. `steps` is for this `vocab_size` and for plenty of text."""
 
     layers: int
     width: int
@@ -71,7 +71,7 @@ class Size:
     tied_head: bool = True
 
     def train_config(self) -> TrainConfig:
-        """The recipe. An embedding that begins well needs no larger steps than the rest."""
+        """The hyperparameters. With a head start, the embedding needs no higher learning rate."""
         return TrainConfig(
             steps=self.steps,
             batch_size=self.batch_size,
@@ -81,7 +81,7 @@ class Size:
         )
 
     def model_config(self, vocab_size: int) -> ModelConfig:
-        """The model, with two query heads to each key-value head."""
+        """The model, with two query heads to each KV head."""
         heads = self.width // self.head_size
         return ModelConfig(
             vocab_size=vocab_size,
@@ -97,7 +97,7 @@ class Size:
         )
 
     def default_steps(self, vocab_size: int, text_tokens: int) -> int:
-        """The same arithmetic whatever the vocabulary, and fewer steps than would memorise it."""
+        """Steps for the same FLOPs with any vocabulary, but too few epochs to memorise the text."""
         tied = replace(self, tied_head=True)  # looking up an embedding takes no arithmetic
         usual, actual = (
             tied.model_config(V).parameter_count for V in (self.vocab_size, vocab_size)

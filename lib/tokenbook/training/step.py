@@ -1,5 +1,6 @@
 """The train step: a loss, its gradient, and the optimiser's update."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
+from tokenbook.core.errors import DivergedError
 from tokenbook.model.splitting import SplitModel, Weights
 from tokenbook.training.optimizer import make_optimizer
 from tokenbook.training.sizes import TrainConfig
@@ -64,7 +66,7 @@ def train_step(
     loss: Loss = next_token_loss,
     trainable: Trainable = None,
 ) -> tuple[TrainState, Float[Array, ""]]:
-    """One update. With a `dtype`, products run in it while the weights stay float32."""
+    """One gradient step. A `dtype` is mixed precision: products use it, weights stay float32."""
 
     def loss_of(weights: Weights) -> Array:
         weights = state.model.weights | weights
@@ -76,3 +78,10 @@ def train_step(
     updates, optimizer = make_optimizer(config).update(gradients, state.optimizer, weights)
     weights = state.model.weights | optax.apply_updates(weights, updates)
     return TrainState(replace(state.model, weights=weights), optimizer), value
+
+
+def finite_loss(loss: Float[Array, ""], step: int) -> float:
+    """A step's loss on the host, unless training has diverged. `step` counts from 0."""
+    if not math.isfinite(loss):
+        raise DivergedError(f"The loss became {float(loss)} at step {step + 1:,}.")
+    return float(loss)

@@ -1,6 +1,5 @@
-"""The training loop, which can stop after any step and go on later."""
+"""The pre-training loop, which can stop after any step and resume later."""
 
-import math
 from collections.abc import Iterator
 
 import jax
@@ -13,24 +12,30 @@ from jaxtyping import Int
 from tokenbook.core.config import ModelConfig
 from tokenbook.core.errors import DivergedError, InputError
 from tokenbook.kernels.devices import choose_dtype
+from tokenbook.model.layers import Linear
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Transformer
+from tokenbook.tokenization.base import check_ids
 from tokenbook.training.batches import batch_at
 from tokenbook.training.head_start import with_head_start
 from tokenbook.training.optimizer import make_optimizer
 from tokenbook.training.parallel.mesh import MeshRequest, make_mesh
 from tokenbook.training.parallel.sharding import gather, scatter, sharded_step, shardings
 from tokenbook.training.sizes import TrainConfig
-from tokenbook.training.step import TrainState, train_step
+from tokenbook.training.step import TrainState, finite_loss, train_step
+
+
+def zero_output_layers(module: nnx.Module) -> nnx.Module:
+    """Zero-initialise each `out` and `down`, so that a residual branch starts by adding nothing."""
+    for path, layer in nnx.iter_modules(module):
+        if isinstance(layer, Linear) and path[-1] in ("out", "down"):
+            layer.weight[...] *= 0
+    return module
 
 
 def untrained_model(config: ModelConfig, seed: int) -> SplitModel:
-    """Random weights, except that each block starts by adding nothing, which trains faster."""
-    transformer = Transformer(config, nnx.Rngs(seed))
-    for block in transformer.blocks:
-        for layer in block.attention.out, block.feed_forward.down:
-            layer.weight[...] *= 0
-    return split(transformer)
+    """Random weights, except that each block starts as the identity, which trains faster."""
+    return split(zero_output_layers(Transformer(config, nnx.Rngs(seed))))
 
 
 class Trainer:
@@ -56,8 +61,7 @@ class Trainer:
         self.tokens, self.config, self.dtype = np.asarray(tokens), config, choose_dtype(dtype)
         if self.tokens.ndim != 1 or self.tokens.dtype.kind not in "iu" or len(self.tokens) < 2:
             raise InputError("Training needs a flat array of at least two token ids.")
-        if not 0 <= self.tokens.min() <= self.tokens.max() < model_config.vocab_size:
-            raise InputError(f"Token ids must be from 0 to {model_config.vocab_size - 1}.")
+        check_ids([self.tokens.min(), self.tokens.max()], model_config.vocab_size)
         self.mesh = make_mesh(mesh, model_config, config.batch_size)
         model = untrained_model(model_config, config.seed)
         if config.head_start:
@@ -84,14 +88,12 @@ class Trainer:
                 self.state, loss = train_step(self.state, windows, config, self.dtype)
             else:
                 self.state, loss = sharded_step(self.state, windows, config, self.dtype, self.mesh)
-            if not math.isfinite(loss):
-                raise DivergedError(f"The loss became {float(loss)} at step {self.step + 1:,}.")
-            self.losses.append(float(loss))
+            self.losses.append(finite_loss(loss, self.step))
             yield self.losses[-1]
 
     def snapshot(self) -> SplitModel:
-        """The model as it stands, on one device. It is a copy: a step destroys the old weights."""
-        weights = jax.tree.map(gather, self.state.model)
-        if not all(np.isfinite(weight).all() for weight in weights.weights.values()):
+        """The model as it stands, on one device. It is a copy: a step donates the old weights."""
+        model = jax.tree.map(gather, self.state.model)
+        if not all(np.isfinite(weight).all() for weight in model.weights.values()):
             raise DivergedError(f"A weight stopped being a finite number by step {self.step:,}.")
-        return jax.tree.map(jnp.array, weights)
+        return jax.tree.map(jnp.array, model)

@@ -1,4 +1,4 @@
-"""What the devices say to each other, read from a program that was compiled for CPUs."""
+"""The collectives, such as all-reduce, in a program that was compiled for CPUs."""
 
 import math
 import re

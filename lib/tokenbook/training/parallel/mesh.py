@@ -1,4 +1,4 @@
-"""The devices of a run as a grid. Each row takes part of the batch, and splits the layers."""
+"""The device mesh: a grid with one axis for data parallelism and one for tensor parallelism."""
 
 import re
 from collections.abc import Mapping
@@ -17,13 +17,13 @@ MeshRequest = str | Mapping[str, int] | None
 
 def mesh_shape(request: MeshRequest) -> tuple[int, int]:
     """The lengths of the two axes, checked against the devices that there are."""
-    sizes, count = _read(request), jax.device_count()
+    sizes, count = _axis_sizes(request), jax.device_count()
     tensor = sizes.get("tensor", 1)
     data = sizes.get("data", max(1, count // tensor))
     wanted = f"The mesh data={data},tensor={tensor} takes {data * tensor:,} devices"
     if data * tensor > count:
         cpu = jax.default_backend() == "cpu" and jax.process_count() == 1
-        hint = f", or simulate them with JAX_NUM_CPU_DEVICES={data * tensor}" * cpu
+        hint = f", or simulate them with JAX_NUM_CPU_DEVICES={data * tensor}" if cpu else ""
         raise InputError(f"{wanted}, and JAX finds {count}. Ask for fewer{hint}.")
     if data * tensor < count and jax.process_count() > 1:
         raise InputError(f"{wanted}. With several processes it must take all {count}.")
@@ -31,9 +31,9 @@ def mesh_shape(request: MeshRequest) -> tuple[int, int]:
 
 
 def make_mesh(request: MeshRequest, config: ModelConfig, batch_size: int) -> Mesh:
-    """The grid for this model and batch. Devices that split a layer are neighbours."""
+    """The mesh for this model and batch. Devices that split a layer are neighbours."""
     data, tensor = mesh_shape(request)
-    if "data" not in _read(request) and jax.process_count() == 1:
+    if "data" not in _axis_sizes(request) and jax.process_count() == 1:
         data = max(_divisors(data, batch_size))
     if batch_size % data:
         raise InputError(
@@ -52,7 +52,7 @@ def make_mesh(request: MeshRequest, config: ModelConfig, batch_size: int) -> Mes
     return Mesh(grid, AXES, axis_types=(AxisType.Auto,) * 2)
 
 
-def _read(request: MeshRequest) -> Mapping[str, int]:
+def _axis_sizes(request: MeshRequest) -> Mapping[str, int]:
     if isinstance(request, str):
         parts = [re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]{1,9})\s*", p) for p in request.split(",")]
         sizes = {part[1]: int(part[2]) for part in parts if part}

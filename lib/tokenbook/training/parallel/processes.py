@@ -1,4 +1,4 @@
-"""Keep the processes of one job in step. With one process, none of this does anything.
+"""Synchronise the processes of one job. With one process, none of this does anything.
 
 Every process must make the same calls in the same order: each waits for all the others.
 """
@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 
 from tokenbook.core.errors import TokenbookError
 
-_LONGEST = 4096  # bytes; a fixed length means one compiled program
+_MESSAGE_BYTES = 4096  # a fixed length means one compiled program
 
 
 def is_leader() -> bool:
@@ -21,22 +21,22 @@ def is_leader() -> bool:
 
 
 def exchange(message: str) -> list[str]:
-    """Every process's short message, the leader's first."""
+    """An all-gather of text: every process's short message, the leader's first."""
     if jax.process_count() == 1:
         return [message]
-    data = message.encode(errors="surrogateescape")[:_LONGEST].ljust(_LONGEST, b"\0")
+    data = message.encode(errors="surrogateescape")[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES, b"\0")
     rows = multihost_utils.process_allgather(np.frombuffer(data, np.uint8))
     return [row.tobytes().rstrip(b"\0").decode(errors="surrogateescape") for row in rows]
 
 
 @contextmanager
 def together() -> Iterator[None]:
-    """All leave this block at once. If one meets a user's error in it, all raise that error."""
+    """A barrier at the block's end. If one process meets a user's error in it, all raise it."""
     try:
         yield
     except (TokenbookError, OSError) as error:
         exchange(str(error) or repr(error))
         raise
-    for process, complaint in enumerate(exchange("")):
-        if complaint:
-            raise TokenbookError(f"Process {process} cannot go on. {complaint}")
+    for process, failure in enumerate(exchange("")):
+        if failure:
+            raise TokenbookError(f"Process {process} cannot go on. {failure}")

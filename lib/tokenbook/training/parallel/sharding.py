@@ -1,7 +1,7 @@
-"""Where each array lives on a mesh, and the training step that keeps it there.
+"""Sharding: where each array lives on a mesh, and the train step that keeps it there.
 
-A batch is cut by rows along "data". Every matrix, and what the optimiser remembers of it, is cut by
-rows along "tensor". Vectors are small, and every device has them whole.
+A batch is sharded by rows along "data". Every matrix, with its optimiser state, is sharded by rows
+along "tensor". Vectors are small, so they are replicated.
 """
 
 from functools import partial
@@ -22,7 +22,7 @@ from tokenbook.training.step import TrainState, train_step
 
 
 def shardings(arrays: Any, mesh: Mesh) -> Any:
-    """A place for each weight or moment. A table whose rows do not divide equally stays whole."""
+    """A sharding for each weight or moment. A table whose rows do not divide is replicated."""
 
     def place(array: Array) -> NamedSharding:
         devices = mesh.shape["tensor"]
@@ -45,7 +45,7 @@ def gather(array: Array) -> np.ndarray:
 
 
 def on_mesh(model: SplitModel, mesh: Mesh) -> SplitModel:
-    """The model with split blocks, if the mesh splits them. Cutting a batch needs no such help."""
+    """The tensor-parallel model, if the mesh has that axis. Data parallelism needs no change."""
     if mesh.shape["tensor"] == 1:
         return model
     return TensorParallelModel(model.weights, model.config, model.structure, mesh)
@@ -59,7 +59,7 @@ def sharded_step(
     dtype: DTypeLike,
     mesh: Mesh,
 ) -> tuple[TrainState, Float[Array, ""]]:
-    """`train_step` on a mesh. Left alone, the compiler might return the state cut another way."""
+    """`train_step` on a mesh. Left alone, the compiler might return the state resharded."""
     split_state = state._replace(model=on_mesh(state.model, mesh))
     (model, optimizer), loss = train_step(split_state, windows, config, dtype)
     state = TrainState(SplitModel(model.weights, model.config, model.structure), optimizer)

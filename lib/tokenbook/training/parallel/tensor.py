@@ -1,7 +1,7 @@
 """Tensor parallelism, after Megatron-LM: each device runs a narrower copy of every block.
 
-A device takes some of the heads and some of the feed-forward layer's hidden units. What it computes
-is one term of the layer's output, so two sums across the devices complete a block.
+A device takes some of the heads and some of the MLP's hidden units. What it computes is one term of
+the layer's output, so two all-reduces complete a block.
 """
 
 import math
@@ -21,7 +21,7 @@ from tokenbook.training.blocks import around, as_block, block_weights
 
 
 def narrowed(config: ModelConfig, devices: int) -> ModelConfig:
-    """One device's part. A key-value head whose queries are on several devices goes to each."""
+    """The config of one device's shard. A KV head with queries on several devices goes to each."""
     heads = config.heads // devices
     group = math.gcd(heads, config.heads // config.kv_heads)
     hidden_width = config.hidden_width // devices
@@ -44,11 +44,11 @@ def fused_columns(config: ModelConfig, devices: int) -> dict[str, Int[np.ndarray
     }
 
 
-def own_weights(config: ModelConfig, stored: Weights) -> Weights:
+def local_weights(config: ModelConfig, stored: Weights) -> Weights:
     """From the rows that this device stores, to the weights of its narrow block.
 
     `out` and `down` are used by rows, as they are stored. A fused matrix is used by columns, and
-    one exchange deals them out. That keeps the stored order of columns the same on every mesh.
+    one all-to-all moves them. That keeps the stored order of columns the same on every mesh.
     """
     devices, here = jax.lax.axis_size("tensor"), jax.lax.axis_index("tensor")
     weights = dict(stored)
@@ -66,8 +66,8 @@ def own_weights(config: ModelConfig, stored: Weights) -> Weights:
 def split_block(
     config: ModelConfig, stored: Weights, x: Float[Array, "B T D"], positions: Int[Array, "B T"]
 ) -> Float[Array, "B T D"]:
-    """A block, as one device of the "tensor" axis runs it."""
-    block = as_block(narrowed(config, jax.lax.axis_size("tensor")), own_weights(config, stored))
+    """A tensor-parallel block, as one device of the "tensor" axis runs it."""
+    block = as_block(narrowed(config, jax.lax.axis_size("tensor")), local_weights(config, stored))
     mixed, _ = block.attention(block.attention_norm(x), positions)
     x = x + jax.lax.psum(mixed, "tensor")
     return x + jax.lax.psum(block.feed_forward(block.feed_forward_norm(x)), "tensor")
