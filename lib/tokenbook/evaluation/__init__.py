@@ -1,4 +1,4 @@
-"""Measures of a model's answers, and defences against wrong ones."""
+"""Evaluation: metrics for a model's answers, and defences against wrong ones."""
 
 from tokenbook.evaluation.abstention import choose_threshold, outcomes
 from tokenbook.evaluation.calibration import calibration_error, reliability

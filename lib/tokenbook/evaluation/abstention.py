@@ -1,4 +1,4 @@
-"""Score answers that may be declined, and choose the confidence below which to decline."""
+"""Abstention: score answers that may be declined, and choose a confidence threshold."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Whether confidence means what it says: of the answers given at 70%, are 70% right?"""
+"""Calibration: of the answers given at 70%, are 70% right?"""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Bin(NamedTuple):
 
 
 def reliability(confidence: ArrayLike, right: ArrayLike, bins: int = 10) -> list[Bin]:
-    """The bins of equal width that hold any answers. An edge belongs to the bin above it."""
+    """A reliability diagram: the equal-width bins that hold answers. Each has its lower edge."""
     confidence, right = check_answers(confidence, right)
     check_integer("bins", bins, 1, 1000)
     index = np.digitize(confidence, np.arange(1, bins) / bins)  # so 1 falls in the last bin
@@ -26,7 +26,7 @@ def reliability(confidence: ArrayLike, right: ArrayLike, bins: int = 10) -> list
 
 
 def calibration_error(confidence: ArrayLike, right: ArrayLike, bins: int = 10) -> float:
-    """The gap between confidence and accuracy in each bin, averaged over the answers."""
+    """Expected calibration error (ECE): the mean gap between confidence and accuracy, by bin."""
     filled = reliability(confidence, right, bins)
     gaps = [abs(each.confidence - each.accuracy.value) for each in filled]
     return float(np.average(gaps, weights=[each.accuracy.cases for each in filled]))

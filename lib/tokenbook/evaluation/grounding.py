@@ -1,4 +1,4 @@
-"""Check that the values in an answer stand in its evidence.
+"""A grounding check: are the values in an answer found in its evidence?
 
 The check compares values, not claims. A value copied from the wrong sentence passes, and so does
 an answer with no values. A right value that the answer worked out, such as a sum, is reported.
@@ -12,9 +12,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from tokenbook.core.errors import InputError
-from tokenbook.evaluation.dates import find_dates
-from tokenbook.evaluation.quantities import find_quantities
-from tokenbook.evaluation.values import COMMON_WORDS, Value, blank, lacking, plain
+from tokenbook.evaluation.values.dates import find_dates
+from tokenbook.evaluation.values.matching import COMMON_WORDS, Value, blank, normalize, unmatched
+from tokenbook.evaluation.values.quantities import find_quantities
 
 _HAN = r"\u3400-\u9fff"
 _LETTER = rf"[^\W\d_{_HAN}]"
@@ -38,19 +38,19 @@ def unsupported(answer: str, evidence: str, *, names: Collection[str] = ()) -> l
         raise InputError("The answer and its evidence must each be one text.")
     if isinstance(names, str) or not all(isinstance(name, str) and name for name in names):
         raise InputError("names must be a list of texts, none of them empty.")
-    claim, source = plain(answer), plain(evidence)
+    claim, source = normalize(answer), normalize(evidence)
     values = _values(claim)
-    missing = [(value.start, value.end) for value in lacking(values, _values(source))]
+    missing = [(value.start, value.end) for value in unmatched(values, _values(source))]
     source = " ".join(source.casefold().split())
-    listed = [found.span() for name in names for found in _whole(plain(name)).finditer(claim)]
+    listed = [m.span() for name in names for m in _bounded(normalize(name)).finditer(claim)]
     for start, end in [*_names(blank(claim, values)), *listed]:
-        if not _whole(claim[start:end].casefold()).search(source):
+        if not _bounded(claim[start:end].casefold()).search(source):
             missing.append((start, end))
     return list(dict.fromkeys(answer[start:end] for start, end in sorted(missing)))
 
 
 def is_supported(answer: str, evidence: str, *, names: Collection[str] = ()) -> bool:
-    """Whether every amount, date, number and name in `answer` stands in `evidence`."""
+    """Whether every amount, date, number and name in `answer` is found in `evidence`."""
     return not unsupported(answer, evidence, names=names)
 
 
@@ -60,7 +60,7 @@ def _values(text: str) -> list[Value]:
 
 
 def _names(text: str) -> Iterator[tuple[int, int]]:
-    """The places of names: runs of capitalised words, less the common words that open sentences."""
+    """The spans of names: runs of capitalised words, less the common words that open sentences."""
     runs: list[tuple[int, int]] = []
     for word in _WORD.finditer(text):
         if word[0][0].isupper() and word[0].casefold() not in COMMON_WORDS:
@@ -70,7 +70,7 @@ def _names(text: str) -> Iterator[tuple[int, int]]:
     yield from (match.span() for match in _CHINESE_NAME.finditer(text))
 
 
-def _whole(name: str) -> re.Pattern[str]:
+def _bounded(name: str) -> re.Pattern[str]:
     """A pattern that finds `name`, but not as part of a longer word."""
     before, after = (bool(_WORD.match(edge)) for edge in (name[0], name[-1]))
     return re.compile(f"(?<!{_LETTER})" * before + re.escape(name) + f"(?!{_LETTER})" * after)

@@ -1,4 +1,4 @@
-"""Ask a model about a haystack, which it reads only once, and find how long a one it can use."""
+"""The needle-in-a-haystack test, with one prefill a haystack, and the effective context length."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from tokenbook.model.splitting import SplitModel
 
 
 class Replies(NamedTuple):
-    """What a model made of the Q questions about each of B haystacks."""
+    """A model's answers to the Q questions about each of B haystacks."""
 
     chosen: Int[np.ndarray, "B Q"]  # the likeliest of the question's choices
     right: Bool[np.ndarray, "B Q"]

@@ -1,4 +1,4 @@
-"""A forward pass in which the caller chooses each token's position, and what it may look at.
+"""A forward pass with the caller's own position ids and attention mask.
 
 The model's own pass keeps position p in slot p. Here the two are separate, so positions may have
 gaps and may repeat. One block is compiled for all the layers, and runs on a chunk at a time.
@@ -34,24 +34,24 @@ def masked_pass(
 
     `mask[t, s]` lets token t see token s. It must see itself, and no later token.
     """
-    _check(model, tokens, positions, mask, watched)
-    net, T, spare = model.merge(), len(tokens), -len(tokens) % _CHUNK
-    tokens, positions, watched = (np.pad(a, (0, spare)) for a in (tokens, positions, watched))
-    cache, streams, shares = list(empty_cache(model.config, 1, _CHUNK)), [], []
+    _check_inputs(model, tokens, positions, mask, watched)
+    net, T, padding = model.merge(), len(tokens), -len(tokens) % _CHUNK
+    tokens, positions, watched = (np.pad(a, (0, padding)) for a in (tokens, positions, watched))
+    cache, streams, attention = list(empty_cache(model.config, 1, _CHUNK)), [], []
     for start in range(0, T, _CHUNK):
         here, S = slice(start, start + _CHUNK), bucket(start + _CHUNK, _CHUNK, MOST_TOKENS)
         if cache[0].keys.shape[2] < S:
             cache = list(grow_cache(tuple(cache), S))
-        seen = np.eye(_CHUNK, S, start, dtype=bool)  # padding sees itself, and so makes no NaN
-        seen[: T - start, :T] = mask[here, :S]
+        visible = np.eye(_CHUNK, S, start, dtype=bool)  # padding sees itself, and so makes no NaN
+        visible[: T - start, :T] = mask[here, :S]
         x = _embed(model, tokens[here], positions[here])
-        inputs, layers = jax.device_put((start, positions[here], seen, watched[here])), []
+        inputs, layers = jax.device_put((start, positions[here], visible, watched[here])), []
         for layer, block in enumerate(net.blocks):
-            x, cache[layer], share = _run_block(block, x, cache[layer], *inputs)
-            layers.append(share)
+            x, cache[layer], weights = _run_block(block, x, cache[layer], *inputs)
+            layers.append(weights)
         streams.append(np.asarray(x)[0])
-        shares.append(np.transpose(layers, (2, 0, 1)))
-    return np.concatenate(streams)[:T], np.concatenate(shares)[:T]
+        attention.append(np.transpose(layers, (2, 0, 1)))
+    return np.concatenate(streams)[:T], np.concatenate(attention)[:T]
 
 
 @jax.jit
@@ -59,17 +59,17 @@ def _embed(model: SplitModel, tokens: Array, positions: Array) -> Float[Array, "
     return model.merge().embed(tokens[None], positions[None])
 
 
-class _AppendingCache(NamedTuple):
+class _SlotCache(NamedTuple):
     """A KV cache that writes to the given slots, whatever the tokens' positions are."""
 
-    held: LayerCache
+    inner: LayerCache
     slots: Int[Array, "1 T"]
 
     def write(self, keys: Array, values: Array, positions: Array) -> Self:
-        return self._replace(held=self.held.write(keys, values, self.slots))
+        return self._replace(inner=self.inner.write(keys, values, self.slots))
 
     def attend(self, queries: Array, positions: Array, mask: Mask) -> Array:
-        return self.held.attend(queries, self.slots, mask)
+        return self.inner.attend(queries, self.slots, mask)
 
 
 @partial(jax.jit, donate_argnames="cache")
@@ -83,14 +83,14 @@ def _run_block(
     watched: Int[Array, " T"],
 ) -> tuple[Float[Array, "1 T D"], LayerCache, Float[Array, "H T"]]:
     here, positions, mask = jnp.arange(len(positions)), positions[None], mask[None]
-    y, written = block(x, positions, _AppendingCache(cache, start + here[None]), mask)
+    y, written = block(x, positions, _SlotCache(cache, start + here[None]), mask)
     assert written is not None
     queries, _, _ = block.attention.project(block.attention_norm(x), positions)
-    weights = attention_weights(queries, written.held.keys, mask)[0]
-    return y, written.held, weights.at[:, here, watched].get(mode="fill", fill_value=0)
+    weights = attention_weights(queries, written.inner.keys, mask)[0]
+    return y, written.inner, weights.at[:, here, watched].get(mode="fill", fill_value=0)
 
 
-def _check(
+def _check_inputs(
     model: SplitModel,
     tokens: np.ndarray,
     positions: np.ndarray,

@@ -52,7 +52,7 @@ def paired_gain(
 ) -> Estimate:
     """How much the pass rate rose, where both runs tried the same cases in the same order.
 
-    Only the cases that changed carry news, so this interval is tighter than two separate ones
+    Only the cases that changed are evidence, so this interval is tighter than two separate ones
     suggest. It still allows for changes too rare to have been seen. `groups` is as in `pass_rate`.
     """
     new, old, z = check_outcomes(after), check_outcomes(before), _z(level)
@@ -72,11 +72,8 @@ def check_outcomes(passed: ArrayLike) -> np.ndarray:
     outcomes = np.asarray(passed)
     if not outcomes.size:
         raise InputError("There are no cases to count.")
-    if (
-        not outcomes.ndim
-        or outcomes.dtype.kind not in "biuf"
-        or np.setdiff1d(outcomes, (0, 1)).size
-    ):
+    is_binary = outcomes.dtype.kind in "biuf" and np.isin(outcomes, (0, 1)).all()
+    if not (outcomes.ndim and is_binary):
         raise InputError("Give a list with true or false for each case, not counts or scores.")
     return outcomes.astype(bool).ravel()
 
@@ -106,7 +103,7 @@ def _lowest_mean(scores: np.ndarray, index: np.ndarray, z: float) -> float:
     This is empirical likelihood. Consider every population of groups that could have given our
     sample, those too that hold groups worse than any we saw, and take the lowest of their means.
     "Could have" is by Pearson's chi-squared test, as in Wilson's interval, or by the likelihood
-    ratio test: each alone is too bold in one tail. By duality, either lowest mean is a maximum
+    ratio test: each alone is too narrow in one tail. By duality, either lowest mean is a maximum
     over one number, the shift. Each expression rises with every score, and so the result does.
     """
     sizes = np.bincount(index)

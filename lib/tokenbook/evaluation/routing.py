@@ -1,4 +1,4 @@
-"""A router between two models: ask the small one, and pass on the cases that it is unsure of.
+"""Model routing and cascades: ask the small model, and pass on the cases that it is unsure of.
 
 Run both models once on some cases, and every way to route them can be scored without running either
 again. Fit a threshold on one `Trial`, and judge it on another.
@@ -92,9 +92,7 @@ def route_in_order(trial: Trial, order: ArrayLike, cost: float) -> Routed:
     With a shuffled order this is the baseline that a router must beat: chance, at the same cost.
     """
     queue, cases = np.asarray(order), len(trial.confidence)
-    if queue.dtype.kind not in "iu" or not np.array_equal(
-        np.sort(np.atleast_1d(queue)), range(cases)
-    ):
+    if queue.dtype.kind not in "iu" or sorted(np.atleast_1d(queue).tolist()) != [*range(cases)]:
         raise InputError(f"order must hold each whole number from 0 to {cases - 1} once.")
     check_number("cost", cost, float(trial.small_cost.mean()))
     extra = (trial.large_cost - trial.small_cost)[queue].cumsum() / cases

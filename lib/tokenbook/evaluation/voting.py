@@ -1,4 +1,4 @@
-"""Ask several times, and keep the commonest answer."""
+"""Majority voting (self-consistency): ask several times, and keep the commonest answer."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping

@@ -1,12 +1,14 @@
-"""The values in a text, in forms that compare."""
+"""A value found in a text, in canonical form, and how one is matched with another."""
 
 import re
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-# One character for one, so that a place in the plain text is the same place in the original.
-_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) != "，"}
-_PLAIN |= str.maketrans("\u3000\xa0\u2009\u202f\u2212\u2010\u2011\u2013\u2019￥￡", "    ----'¥£")
+# One character for one, so that offsets in the normalized text hold in the original.
+_NORMALIZED = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) != "，"}
+_NORMALIZED |= str.maketrans(
+    "\u3000\xa0\u2009\u202f\u2212\u2010\u2011\u2013\u2019￥￡", "    ----'¥£"
+)
 _COMMON = """
 a about according after all also although an and answer any as at based because before both but by
 can could dear did do does each either every first for from he hello her here his how however i if
@@ -21,17 +23,17 @@ Details = tuple[frozenset[Hashable], ...]
 
 
 class Value(NamedTuple):
-    """Where a value stands in the text, what it may mean, and the vaguer values that it implies."""
+    """A value's span in the text, what it may mean, and the vaguer values that it implies."""
 
     start: int
     end: int
     meanings: tuple[Hashable, ...]
     implies: tuple[Hashable, ...] = ()
     details: Details = ()
-    """What is counted, and for each what. They must overlap where both texts give them."""
+    """The nouns counted, and the unit of a rate. They must overlap where both texts give them."""
 
 
-def lacking(claimed: Iterable[Value], given: Iterable[Value]) -> list[Value]:
+def unmatched(claimed: Iterable[Value], given: Iterable[Value]) -> list[Value]:
     """The claimed values that none of those given means or implies."""
     known: dict[Hashable, set[Details]] = {}
     for value in given:
@@ -48,12 +50,12 @@ def lacking(claimed: Iterable[Value], given: Iterable[Value]) -> list[Value]:
     ]
 
 
-def plain(text: str) -> str:
+def normalize(text: str) -> str:
     """`text` with full-width digits, letters and signs in their usual forms, at the same length."""
-    return text.translate(_PLAIN)
+    return text.translate(_NORMALIZED)
 
 
-def lower(text: str) -> str:
+def ascii_lower(text: str) -> str:
     """`text` with A to Z in lower case. Unlike `str.lower`, this keeps the length."""
     return re.sub("[A-Z]+", lambda found: found[0].lower(), text)
 

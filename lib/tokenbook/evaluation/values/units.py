@@ -77,7 +77,7 @@ fahrenheit: °F ℉ F fahrenheit degree*+fahrenheit degree*+f 华氏度 ° degre
 """
 
 
-def _read(table: str) -> dict[str, list[Unit]]:
+def _parse_table(table: str) -> dict[str, list[Unit]]:
     units: dict[str, list[Unit]] = {}
     for row in table.strip().splitlines():
         dimension, spellings = row.split(":")
@@ -88,8 +88,8 @@ def _read(table: str) -> dict[str, list[Unit]]:
     return units
 
 
-CURRENCIES = _read(_MONEY)
-_EXACT = _read(_MONEY + _MEASURES.lstrip())
+CURRENCIES = _parse_table(_MONEY)
+_EXACT = _parse_table(_MONEY + _MEASURES.lstrip())
 UNITS = {spelling.lower(): units for spelling, units in reversed(_EXACT.items())}
 
 

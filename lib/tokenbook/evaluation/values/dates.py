@@ -2,8 +2,8 @@
 
 import re
 
-from tokenbook.evaluation.numerals import read_number
-from tokenbook.evaluation.values import Value, blank, lower
+from tokenbook.evaluation.values.matching import Value, ascii_lower, blank
+from tokenbook.evaluation.values.numerals import read_number
 
 _MONTHS = "January February March April May June July August September October November December"
 _MONTH_NUMBERS = {
@@ -38,7 +38,7 @@ _PATTERNS = [
 
 
 def find_dates(text: str) -> list[Value]:
-    """Every date and time of day of a `plain` text."""
+    """Every date and time of day of a normalized text."""
     found: list[Value] = []
     for pattern in _PATTERNS:
         read = _time if "h" in pattern.groupindex else _date
@@ -49,7 +49,7 @@ def find_dates(text: str) -> list[Value]:
 
 def _part(match: re.Match[str], name: str) -> int | None:
     written = match.groupdict().get(name) or ""
-    number = read_number(lower(written), 0)
+    number = read_number(ascii_lower(written), 0)
     return int(number.size) if number and number.size is not None else _MONTH_NUMBERS.get(written)
 
 

@@ -1,4 +1,4 @@
-"""Read one number, in digits, English words or Chinese numerals, from lower-case text."""
+"""Parse one number, in digits, English words or Chinese numerals, from lower-case text."""
 
 import math
 import re
@@ -25,16 +25,16 @@ def any_of(words: Iterable[str]) -> str:
     return rf"(?:{ordered})(?!(?<=[a-z]){LETTER})"
 
 
-def _counted(words: str, start: int, step: int = 1) -> dict[str, int]:
+def _numbered(words: str, start: int, step: int = 1) -> dict[str, int]:
     return {word: start + step * i for i, word in enumerate(words.split())}
 
 
 LETTER, GAP = "[a-zà-öø-ÿ]", r"(?:[\s*]{1,9}|-)"
-_ONES = _counted("one two three four five six seven eight nine", 1)
-_TENS = _counted("twenty thirty forty fifty sixty seventy eighty ninety", 20, 10)
+_ONES = _numbered("one two three four five six seven eight nine", 1)
+_TENS = _numbered("twenty thirty forty fifty sixty seventy eighty ninety", 20, 10)
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
-_CARDINALS = {"zero": 0} | _ONES | _counted(_TEENS, 10) | _TENS
-_FIRSTS = _counted("first second third fourth fifth sixth seventh eighth ninth", 1)
+_CARDINALS = {"zero": 0} | _ONES | _numbered(_TEENS, 10) | _TENS
+_FIRSTS = _numbered("first second third fourth fifth sixth seventh eighth ninth", 1)
 _ORDINALS = _FIRSTS | {
     word.replace("ty", "tie").replace("lve", "lf") + "th": n
     for word, n in _CARDINALS.items()
@@ -42,7 +42,7 @@ _ORDINALS = _FIRSTS | {
 }
 _SCALES = {"dozen": 12, "hundred": 100, "lakh": 10**5, "crore": 10**7} | {
     word: 1000**power
-    for word, power in _counted("thousand million billion trillion quadrillion", 1).items()
+    for word, power in _numbered("thousand million billion trillion quadrillion", 1).items()
 }
 _PARTS = {"half": 2, "halve": 2, "quarter": 4} | {w: n for w, n in _ORDINALS.items() if n > 2}
 _PARTS |= {f"{word}th": n for word, n in _SCALES.items()}
@@ -127,14 +127,14 @@ def _chinese_or_english(text: str, start: int) -> Number | None:
         exact = re.sub("[多余餘]", "", numeral)
         scale = re.search("(?<=.)[百千]?[万亿萬億]*$", exact)
         return Number(
-            chinese(exact),
+            chinese_value(exact),
             start + len(numeral),
             "plain" if exact == numeral else "over",
-            int(chinese("1" + scale[0]) or 1) if scale else 1,
+            int(chinese_value("1" + scale[0]) or 1) if scale else 1,
         )
     if found := _VAGUE.match(text, start):
         return Number(None, found.end())
-    number = _english(text, start)
+    number = _read_english(text, start)
     if not number or number.kind != "plain" or not text[start].isalpha():
         return number
     # Two numbers in a row are a year, as in "nineteen eighty-four", or else unclear.
@@ -151,28 +151,28 @@ def _chinese_or_english(text: str, start: int) -> Number | None:
     return Number(year, other.end())
 
 
-def chinese(numeral: str) -> Fraction | None:
+def chinese_value(numeral: str) -> Fraction | None:
     """The value of 一千二百五十, 1.2万 or 二〇二四. None for 十几 or 三四百, which are vague."""
     whole = re.split("[点點]", numeral)[0]
     guess = re.search(f"[{HAN_DIGITS[2:]}]{{2}}", whole)  # 三四 is "three or four"
     if guess and (len(whole) == 2 or re.search(f"[{HAN_SCALES}]", whole)):
         return None
     try:
-        return _chinese(numeral.translate(_TO_DIGITS))
+        return _han_value(numeral.translate(_TO_DIGITS))
     except (ValueError, ArithmeticError):
         return None
 
 
-def _chinese(numeral: str) -> Fraction:
+def _han_value(numeral: str) -> Fraction:
     for sign, scale in ("亿", 10**8), ("万", 10**4):
         high, found, low = numeral.rpartition(sign)
         if found:
-            rest = _chinese(low) if low else Fraction(0)
+            rest = _han_value(low) if low else Fraction(0)
             if len(low) == 1 and low.isdigit():  # 一万五 is 15,000
                 rest *= scale // 10
             if rest >= scale:
                 raise ValueError(numeral)
-            return _chinese(high or "1") * scale + rest
+            return _han_value(high or "1") * scale + rest
     if not (section := _SECTION.fullmatch(numeral)):
         raise ValueError(numeral)
     *counts, last = section.groups()
@@ -182,9 +182,9 @@ def _chinese(numeral: str) -> Fraction:
     return sum((count * scale for count, scale in places), _exact(last or "0") * place)
 
 
-def _english(text: str, start: int, below: float = math.inf) -> Number | None:
+def _read_english(text: str, start: int, below: float = math.inf) -> Number | None:
     """A number with its scales. After a scale comes a smaller number, which is `below` it."""
-    number = _small(text, start)
+    number = _read_unscaled(text, start)
     while number and number.size is not None and (found := _SCALE.match(text, number.end)):
         if number.kind == "ordinal" or (found[0].split()[0] in ("a", "of") and number.size >= 1):
             break  # "the first million", and "5 a million"
@@ -197,14 +197,14 @@ def _english(text: str, start: int, below: float = math.inf) -> Number | None:
         number = Number(size, end, scale=scale * number.scale)
         if point := _POINT.match(text, end):
             number = Number(size + _decimals(point), point.end())
-        elif (join := _JOIN.match(text, end)) and (rest := _rest(text, join, scale, start)):
+        elif (join := _JOIN.match(text, end)) and (rest := _read_rest(text, join, scale, start)):
             number = rest._replace(size=size + (rest.size or 0), scale=1)
     return number
 
 
-def _rest(text: str, join: re.Match[str], scale: int, start: int) -> Number | None:
+def _read_rest(text: str, join: re.Match[str], scale: int, start: int) -> Number | None:
     """What is added after a scale. The 30 of "5 million and 30 days" is not."""
-    rest = None if _ARTICLE.match(text, join.end()) else _english(text, join.end(), scale)
+    rest = None if _ARTICLE.match(text, join.end()) else _read_english(text, join.end(), scale)
     if not rest or not rest.size or rest.size >= scale:
         return None
     if rest.kind == "fraction" and rest.size < 1:  # "a million and a half"
@@ -215,14 +215,14 @@ def _rest(text: str, join: re.Match[str], scale: int, start: int) -> Number | No
     return rest if rest.scale > 1 and join[0].isspace() else None
 
 
-def _small(text: str, start: int) -> Number | None:
+def _read_unscaled(text: str, start: int) -> Number | None:
     """Digits, a fraction, or words for under a hundred."""
     if found := _FRACTION.match(text, start):
         return Number(_fraction(found), found.end(), "fraction")
     if found := _ARTICLE.match(text, start):
         return Number(Fraction(1), found.end())
     if found := _IN_DIGITS.match(text, start):
-        number = _in_digits(found)
+        number = _from_digits(found)
     elif found := _UNDER_100.match(text, start):
         kind: Literal["plain", "ordinal"] = "ordinal" if found["word"] in _ORDINALS else "plain"
         number = Number(Fraction(_under_100(found)), found.end(), kind)
@@ -238,7 +238,7 @@ def _small(text: str, start: int) -> Number | None:
     return number
 
 
-def _in_digits(found: re.Match[str]) -> Number:
+def _from_digits(found: re.Match[str]) -> Number:
     if found["unclear"]:
         return Number(None, found.end())
     if found["european"]:

@@ -1,0 +1,1 @@
+"""Parse the dates, numbers and quantities of English or Chinese text, for the grounding check."""
