@@ -140,3 +140,9 @@ def test_links_to_folders_are_followed_once_and_last(saved, tmp_path):
     (tmp_path / "docs/up").symlink_to("..")
     with pytest.warns(TokenbookWarning, match="docs/up is a loop"):
         assert files.find_files([tmp_path / "docs"]) == found
+
+
+def test_a_name_that_starts_with_a_tilde_and_is_no_home_is_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~draft.txt").write_text("A draft.")
+    assert files.read_text("~draft.txt") == read_corpus(["~draft.txt"]).text == "A draft."

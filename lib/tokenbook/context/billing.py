@@ -1,4 +1,4 @@
-"""What a series of calls costs. Cache hits come from the engine's own block pool."""
+"""The cost of a series of calls under prompt caching, simulated with the engine's block pool."""
 
 import hashlib
 import math
@@ -17,7 +17,7 @@ from tokenbook.tokenization.base import check_ids
 class Call(NamedTuple):
     """One request, as token ids. `time` is in seconds.
 
-    `reply` has every token that was drawn, an end-of-text token too. Unless the price caches
+    `reply` has every token that was sampled, an end-of-text token too. Unless the price caches
     replies, their number will do. `marks` are the lengths of the prefixes that the request asks to
     have cached. They count only under a price that has `caches_at_marks`.
     """
@@ -30,7 +30,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Usage:
-    """Tokens by the price that they pay. Each token of a prompt is in one of the first three."""
+    """Token counts by price. Each token of a prompt is in one of the first three."""
 
     input: int = 0
     cache_write: int = 0
@@ -38,7 +38,7 @@ class Usage:
     output: int = 0
 
     def cost(self, price: Price) -> float:
-        """In the price's currency."""
+        """The cost, in the price's currency."""
         write = price.input if price.cache_write is None else price.cache_write
         read = price.input if price.cache_read is None else price.cache_read
         rates = price.input, write, read, price.output
@@ -68,38 +68,37 @@ def bill(calls: Iterable[Call], price: Price) -> Bill:
     checked = [_check(call) for call in calls]
     if any(later.time < earlier.time for earlier, later in pairwise(checked)):
         raise InputError("The calls must be in order of time.")
-    if price.caches_at_marks and price.cache_read is not None:
-        return Bill(tuple(_marked_usages(checked, price)), price)
-    usages: list[Usage] = []
-    pool = BlockPool(
-        MAX_BLOCKS, price.block_size, expiry=price.expiry, clock=lambda: checked[len(usages)].time
-    )
-    for call in checked:
-        usages.append(_usage(call, price, pool))
+    marked = price.caches_at_marks and price.cache_read is not None
+    usages = _marked_usages(checked, price) if marked else _automatic_usages(checked, price)
     return Bill(tuple(usages), price)
 
 
-def _usage(call: Call, price: Price, pool: BlockPool) -> Usage:
-    prompt, reply = call.prompt, call.reply
-    output = reply if isinstance(reply, int) else len(reply)
-    cacheable = len(prompt) - len(prompt) % price.block_size
-    if price.cache_read is None or cacheable < price.min_cached_tokens:
-        return Usage(input=len(prompt), output=output)
-    stays = list(prompt)
-    if price.caches_replies and not isinstance(reply, int):
-        stays += reply[:-1]  # the model never reads the last token, so that has no keys
-    claim = pool.claim(prompt)
-    assert claim, "every block is free between calls"
-    table, found = claim
-    pool.grow(table, len(stays))
-    pool.publish(table, stays)
-    pool.release(table)
-    read = found if found >= price.min_cached_tokens else 0
-    return Usage(len(prompt) - cacheable, cacheable - read, read, output)
+def _automatic_usages(calls: list[Call], price: Price) -> Iterator[Usage]:
+    """Automatic prefix caching: each call reads the blocks that are cached, and writes the rest."""
+    now = 0.0
+    pool = BlockPool(MAX_BLOCKS, price.block_size, expiry=price.expiry, clock=lambda: now)
+    for call in calls:
+        prompt, reply, now = call.prompt, call.reply, call.time
+        output = reply if isinstance(reply, int) else len(reply)
+        cacheable = len(prompt) - len(prompt) % price.block_size
+        if price.cache_read is None or cacheable < price.min_cached_tokens:
+            yield Usage(input=len(prompt), output=output)
+            continue
+        stored = list(prompt)
+        if price.caches_replies and not isinstance(reply, int):
+            stored += reply[:-1]  # the model never reads the last token, so that has no keys
+        claim = pool.claim(prompt)
+        assert claim, "every block is free between calls"
+        table, found = claim
+        pool.grow(table, len(stored))
+        pool.publish(table, stored)
+        pool.release(table)
+        read = found if found >= price.min_cached_tokens else 0
+        yield Usage(len(prompt) - cacheable, cacheable - read, read, output)
 
 
 def _marked_usages(calls: list[Call], price: Price) -> Iterator[Usage]:
-    """A call reads the longest stored prefix within its last mark, and stores each marked one."""
+    """Cache breakpoints: read the longest cached prefix up to the last mark, and store each."""
     expiry = math.inf if price.expiry is None else price.expiry
     last_used: dict[int, dict[bytes, float]] = {}  # by a prefix's length, and then by its tokens
     for prompt, reply, time, marks in calls:

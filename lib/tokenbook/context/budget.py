@@ -1,4 +1,4 @@
-"""Input, thinking and output share one window."""
+"""A token budget: input, thinking and output share one context window."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -7,7 +7,7 @@ from tokenbook.core.errors import InputError, WindowError, check_integer
 
 @dataclass(frozen=True)
 class Budget:
-    """A window, and the tokens set aside in it for thinking and for the answer."""
+    """A context window, and the tokens reserved in it for thinking and for the answer."""
 
     window: int
     _: KW_ONLY

@@ -1,11 +1,11 @@
-"""Make a chat fit, by dropping its oldest turns or putting a summary in their place."""
+"""Compaction: fit a chat in the context window by dropping or summarising its oldest turns."""
 
 import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tokenbook.context.tool_calls import counter, turn_starts
+from tokenbook.context.tool_calls import token_counter, turn_starts
 from tokenbook.context.truncation import cut_tail
 from tokenbook.core.errors import FormatError, InputError, WindowError, check_integer
 from tokenbook.tokenization.base import Tokenizer
@@ -16,7 +16,7 @@ SUMMARY = "Summary of the earlier conversation: "
 
 @dataclass(frozen=True)
 class Compaction:
-    """A chat that fits, its length as a prompt, and the messages that it lacks."""
+    """A compacted chat, its length as a prompt, and the messages that were dropped."""
 
     messages: list[Message]
     tokens: int
@@ -49,7 +49,7 @@ def compact(
         target = limit // 2 if summarize else limit
     check_integer("target", target, 0, limit)
     plain = plain_messages(messages)
-    count = counter(plain, tokenizer, tools)
+    count = token_counter(plain, tokenizer, tools)
     if (tokens := count(messages)) <= limit:
         return Compaction(list(messages), tokens, [])
     system = list(messages[: len(list(takewhile(_is_instruction, plain)))])
@@ -71,7 +71,7 @@ def compact(
         raise InputError(f"summarize must return text, not {type(whole).__name__}.")
     while summary:
         chat = [*system, {"role": "system", "content": SUMMARY + summary}, *kept]
-        if not _is_shown(chat, len(system), count):  # the template takes only one system message
+        if not _is_rendered(chat, len(system), count):  # the template takes only one system message
             chat = [*system, _prefixed(kept[0], f"{SUMMARY}{summary}\n\n"), *kept[1:]]
         if (excess := count(chat) - limit) <= 0:
             return Compaction(chat, limit + excess, dropped, summary != whole)
@@ -85,12 +85,11 @@ def _is_instruction(message: Message) -> bool:
     return message["role"] in ("system", "developer") and not is_summary
 
 
-def _is_shown(chat: list[Message], place: int, count: Callable[[list[Message]], int]) -> bool:
-    """Whether the chat template accepts the message at `place`, and writes out its text."""
+def _is_rendered(chat: list[Message], place: int, count: Callable[[list[Message]], int]) -> bool:
+    """Whether the chat template accepts the message at `place`, and renders its text."""
+    blanked = [*chat[:place], {**chat[place], "content": ""}, *chat[place + 1 :]]
     try:
-        return count(chat) > count(
-            [*chat[:place], {**chat[place], "content": ""}, *chat[place + 1 :]]
-        )
+        return count(chat) > count(blanked)
     except (InputError, FormatError):
         return False
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tokenbook.core.errors import FormatError, InputError, check_integer, check_number
 from tokenbook.core.hub import resolve_folder
-from tokenbook.core.storage import StrPath, read_json
+from tokenbook.core.storage import StrPath, read_json, user_path
 
 Record = Mapping[str, Any]
 
@@ -35,7 +34,7 @@ _FULL_EVERY = {"cohere2": 4, "gemma2": 2, "gemma3_text": 6, "gpt_oss": 2, "olmo3
 
 @dataclass(frozen=True)
 class KVMemory:
-    """What a sequence keeps in the cache."""
+    """The size of a sequence's KV cache, by layer."""
 
     layers: int
     layer_bytes: int
@@ -45,7 +44,7 @@ class KVMemory:
     sliding_window: int = 0
 
     def bytes(self, tokens: int) -> int:
-        """The cache of one sequence of that many tokens."""
+        """The bytes of KV cache for one sequence of that many tokens."""
         check_integer("tokens", tokens, 1)
         forgotten = self.sliding_layers * max(tokens - self.sliding_window, 0)
         return self.layer_bytes * (self.layers * tokens - forgotten)
@@ -72,8 +71,8 @@ def kv_memory(config: StrPath | Record, itemsize: int = 2) -> KVMemory:
 
 
 def _read(source: StrPath) -> Record:
-    if Path(source).expanduser().is_file():
-        return read_json(Path(source).expanduser())
+    if (file := user_path(source)).is_file():
+        return read_json(file)
     return read_json(resolve_folder(source, ["config.json"], needs=["config.json"]) / "config.json")
 
 
@@ -85,34 +84,31 @@ def _from_json(record: Record, itemsize: int) -> KVMemory:
         check_integer(name, record[name], 1)
         return record[name]
 
+    def optional(*names: str) -> int | None:
+        return size(*names) if any(map(record.get, names)) else None
+
     kinds = record.get("layer_types") or []
     other = {*filter(record.get, _OTHER_LAYERS), *kinds} - {"full_attention", "sliding_attention"}
     if other:
         raise FormatError(f"config.json has {min(other)}, whose memory is not worked out here.")
     layers = size("num_hidden_layers", "n_layer")
-    if record.get("kv_lora_rank"):  # one short vector stands for all heads' keys and values
+    if record.get("kv_lora_rank"):  # latent attention: one vector for all keys and values
         numbers = size("kv_lora_rank") + size("qk_rope_head_dim")
     else:
         heads = size("num_attention_heads", "n_head")
         one_head = record.get("multi_query") and not record.get("new_decoder_architecture")
         shared = ("num_key_value_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num")
-        groups = 1 if one_head else size(*shared) if any(map(record.get, shared)) else heads
-        widths = ("head_dim", "kv_channels")
-        width = (
-            size(*widths)
-            if any(map(record.get, widths))
-            else size("hidden_size", "n_embd") // heads
-        )
-        numbers = groups * (width + (size("v_head_dim") if record.get("v_head_dim") else width))
+        kv_heads = 1 if one_head else optional(*shared) or heads
+        key_size = optional("head_dim", "kv_channels") or size("hidden_size", "n_embd") // heads
+        numbers = kv_heads * (key_size + (optional("v_head_dim") or key_size))
 
     sliding, family = kinds.count("sliding_attention"), record.get("model_type")
     if not kinds and record.get("sliding_window") and record.get("use_sliding_window", True):
         if family in _ALL_SLIDE:
             sliding = layers
         elif family in _FULL_EVERY:
-            sliding = layers - layers // (
-                record.get("sliding_window_pattern") or _FULL_EVERY[family]
-            )
+            period = record.get("sliding_window_pattern") or _FULL_EVERY[family]
+            sliding = layers - layers // period
         elif record.get("max_window_layers") is not None:
             sliding = max(layers - record["max_window_layers"], 0)
         else:

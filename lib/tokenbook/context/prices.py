@@ -47,10 +47,11 @@ class Price:
         check_integer("block_size", self.block_size, 1)
         if self.cache_write is not None and self.cache_read is None:
             raise InputError("cache_write needs a cache_read.")
-        flags = dict.fromkeys(["caches_replies", "caches_at_marks", "example"], bool)
-        for name, kind in (flags | {"currency": str}).items():
-            if not isinstance(getattr(self, name), kind):
-                raise InputError(f"{name} must be {'text' if kind is str else 'true or false'}.")
+        for name in "caches_replies", "caches_at_marks", "example":
+            if not isinstance(getattr(self, name), bool):
+                raise InputError(f"{name} must be true or false.")
+        if not isinstance(self.currency, str):
+            raise InputError("currency must be text.")
         if self.caches_at_marks and self.caches_replies:
             raise InputError(
                 "A reply has no marks: set caches_at_marks or caches_replies, not both."
@@ -72,16 +73,14 @@ def load_prices(path: StrPath | None = None) -> dict[str, Price]:
 def _parse(text: str, path: StrPath) -> dict:
     if len(text) > MAX_CHARACTERS:
         raise FormatError(f"{path} has over {MAX_CHARACTERS:,} characters: too long for prices.")
-    too_deep = FormatError(
-        f"{path} is nested too deeply. A price sheet has a table for each model."
-    )
+    too_deep = f"{path} is nested too deeply. A price sheet has a table for each model."
     lines = (line for line in text.split("\n") if not line.lstrip().startswith("#"))
     if any(line.count(".") > MAX_DOTS for line in lines):  # a.b.c... takes quadratic time
-        raise too_deep
+        raise FormatError(too_deep)
     try:
         return tomllib.loads(text)
     except RecursionError:
-        raise too_deep from None
+        raise FormatError(too_deep) from None
     except ValueError as error:
         raise FormatError(f"{path} is not valid TOML: {error}.") from None
 
@@ -89,8 +88,10 @@ def _parse(text: str, path: StrPath) -> dict:
 def _price(table: dict, where: str) -> Price:
     known = [field.name for field in fields(Price)]
     if unknown := sorted(table.keys() - set(known)):
-        dotted = ' A name with a dot needs quotes: ["a.b"].' * isinstance(table[unknown[0]], dict)
-        raise FormatError(f"{where} sets {unknown[0]}, not one of {', '.join(known)}.{dotted}")
+        message = f"{where} sets {unknown[0]}, not one of {', '.join(known)}."
+        if isinstance(table[unknown[0]], dict):
+            message += ' A name with a dot needs quotes: ["a.b"].'
+        raise FormatError(message)
     if missing := [name for name in ("input", "output") if name not in table]:
         raise FormatError(f"{where} lacks the price of {missing[0]}.")
     if nested := [name for name, value in table.items() if isinstance(value, dict | list)]:

@@ -1,4 +1,4 @@
-"""A document's structure, as spans of its characters, and how much a span bears on a question."""
+"""Chunk a document at its headings and breaks, and rank the chunks by relevance to a query."""
 
 import math
 from collections import Counter
@@ -43,7 +43,7 @@ def headings(text: str) -> list[str]:
 
 
 def terms(text: str) -> set[str]:
-    """Its words. Chinese and Japanese have no spaces, so there each pair of characters is one."""
+    """The search terms: words, or character bigrams in Chinese and Japanese."""
     found = set()
     for word in _WORD.findall(text.casefold()):
         pairs = len(word) > 1 and _UNSPACED.match(word)
@@ -52,7 +52,7 @@ def terms(text: str) -> set[str]:
 
 
 def relevance(passages: Sequence[str], query: str) -> list[float]:
-    """For each passage, the sum over the terms that it shares with `query` of how rare each is."""
+    """For each passage, the summed inverse document frequency (IDF) of its terms in `query`."""
     wanted = terms(query)
     shared = [terms(passage) & wanted for passage in passages]
     holders = Counter(term for found in shared for term in found)

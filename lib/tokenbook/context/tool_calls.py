@@ -1,10 +1,11 @@
 """Tool calls in a chat: which result answers which call, and how many tokens they take."""
 
-import json
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tokenbook.core.errors import FormatError, InputError
+from tokenbook.data.messages import as_json
 from tokenbook.tokenization.base import Tokenizer
 from tokenbook.tokenization.chat_template import Message, Tools, plain_messages, plain_tools
 from tokenbook.tokenization.transcript import chat_ids
@@ -14,7 +15,7 @@ _MEDIA = ("image", "audio", "video", "file", "document")
 
 
 def turn_starts(messages: Sequence[Message]) -> list[int]:
-    """The places of the user's messages, less any between a call and its result."""
+    """The indices of the user's messages, except any between a tool call and its result."""
     starts: list[int] = []
     made_at: dict[str | None, int] = {}  # by a call's id. None stands for the latest call
     for i, message in enumerate(messages):
@@ -33,10 +34,10 @@ def turn_starts(messages: Sequence[Message]) -> list[int]:
     return starts
 
 
-def counter(
+def token_counter(
     messages: Sequence[Message], tokenizer: Tokenizer, tools: Tools
 ) -> Callable[[Sequence[Message]], int]:
-    """A function that gives the length, as a prompt, of any part of this history.
+    """A function that counts the prompt tokens of any part of this history.
 
     Many chat templates refuse calls and results, or leave them out in silence. They take room all
     the same, so under such a template they are counted as JSON text.
@@ -54,28 +55,25 @@ def counter(
             raise InputError(f"A part of type {part['type']!r} cannot be counted with a tokenizer.")
     if not (tools or any(_without(m, key) != m for m in messages for key in (*_CALLS, "parts"))):
         return by_template
-    try:
+    # The template shows something if the prompt gets shorter without it.
+    with contextlib.suppress(InputError, FormatError):
         whole = by_template(messages)
         trials = ([_without(m, key) for m in messages] for key in (*_CALLS, "parts", "result"))
         shown = all(trial == messages or by_template(trial) < whole for trial in trials)
-        return (
-            by_template if shown and (not tools or by_template(messages, None) < whole) else as_text
-        )
-    except (InputError, FormatError):
-        return as_text
+        if shown and (not tools or by_template(messages, None) < whole):
+            return by_template
+    return as_text
 
 
 def _parts(message: Message, kind: str | None = None) -> list[dict[str, Any]]:
     """The parts of a content that is a list: all, or those of one type."""
-    content = message.get("content")
-    parts = (
-        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    )
-    return [part for part in parts if kind in (None, part.get("type"))]
+    if not isinstance(content := message.get("content"), list):
+        return []
+    return [part for part in content if isinstance(part, dict) and kind in (None, part.get("type"))]
 
 
 def _without(message: Message, key: str) -> Message:
-    """The message less its calls, its parts that are not text, or its result."""
+    """The message without its tool calls, its non-text parts, or its tool result."""
     if key == "parts" and len(texts := _parts(message, "text")) < len(_parts(message)):
         return {**message, "content": texts}
     if key == "result" and message["role"] in _RESULTS and message.get("content"):
@@ -86,16 +84,16 @@ def _without(message: Message, key: str) -> Message:
 
 
 def _flatten(messages: Sequence[Message]) -> list[Message]:
-    """A chat of text alone, in which results are the user's, and no side speaks twice running."""
+    """The chat as text alone, with tool results as user messages, and roles that alternate."""
     flat: list[Message] = []
     for message in messages:
         role = "user" if message["role"] in _RESULTS else message["role"]
-        said = [_text(message[key]) for key in ("content", *_CALLS) if message.get(key)]
+        texts = [_text(message[key]) for key in ("content", *_CALLS) if message.get(key)]
         if flat and flat[-1]["role"] == role != "system":
-            said.insert(0, flat.pop()["content"])
-        flat.append({"role": role, "content": "\n".join(said)})
+            texts.insert(0, flat.pop()["content"])
+        flat.append({"role": role, "content": "\n".join(texts)})
     return flat
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else as_json(value)

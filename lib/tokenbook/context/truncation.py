@@ -1,5 +1,6 @@
-"""Make a text fit, and say what was lost."""
+"""Truncate a text to a token limit, and report what was dropped."""
 
+import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -23,7 +24,7 @@ class Dropped:
 
 @dataclass(frozen=True)
 class Truncation:
-    """A text that fits, its length in tokens, and each part that it lacks."""
+    """A truncated text, its length in tokens, and each part that was dropped."""
 
     text: str
     tokens: int
@@ -97,10 +98,6 @@ def _fitting_end(text: str, tokenizer: Tokenizer, limit: int) -> int:
     fits, overflows = 0, min(limit + 1, len(text))
     while overflows < len(text) and tokenizer.count(text[:overflows]) <= limit:
         fits, overflows = overflows, min(2 * overflows, len(text))
-    while overflows - fits > 1:
-        middle = (fits + overflows) // 2
-        if tokenizer.count(text[:middle]) <= limit:
-            fits = middle
-        else:
-            overflows = middle
-    return fits
+    shorter = range(overflows - 1, fits, -1)
+    too_long = bisect.bisect_left(shorter, True, key=lambda n: tokenizer.count(text[:n]) <= limit)
+    return overflows - 1 - too_long

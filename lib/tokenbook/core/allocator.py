@@ -12,7 +12,7 @@ _SETTINGS = (
 KEEP_FREED_MEMORY = {name: str(value) for name, _, value in _SETTINGS}
 """The environment that does `keep_freed_memory` for a child process."""
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-"""Asks Linux for 2 MB pages, of which far fewer are looked up. Only a new process can."""
+"""The environment for 2 MB huge pages, which cause fewer TLB misses. It is read at start-up."""
 
 
 def keep_freed_memory() -> None:

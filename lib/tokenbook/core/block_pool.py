@@ -1,7 +1,7 @@
-"""Who holds which block of the KV cache, and which prefix each block remembers.
+"""The KV cache's block manager: reference counts, prefix caching and LRU eviction.
 
 This is bookkeeping only: a block is a number here, and its keys and values live elsewhere. A
-sequence's *table* lists its blocks in order, so position p is in block `table[p // block_size]`.
+sequence's *block table* lists its blocks in order: position p is in `table[p // block_size]`.
 """
 
 import time
@@ -23,7 +23,7 @@ def chain_hash(before: Hashable, tokens: Tokens) -> int:
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
-    """A full block that can be found again. Numbers get reused, so entries compare by identity."""
+    """A full block in the prefix cache. Block numbers are reused, so these compare by identity."""
 
     block: int
     hash: Hashable
@@ -33,7 +33,7 @@ class _Entry:
 
 
 class BlockPool:
-    """Hands out blocks, shares those with a common prefix, and keeps used ones while it can.
+    """Allocates KV cache blocks, shares those of a common prefix, and caches the freed ones.
 
     A block is *held* by one or more tables, or *idle* (held by none, but still cached), or *empty*.
     Idle blocks are evicted when no empty one is left, and expire after `expiry` seconds unused.
@@ -56,17 +56,17 @@ class BlockPool:
         self.blocks, self.block_size, self.expiry = blocks, block_size, expiry
         self.evicted = self.expired = 0
         self._clock, self._hash_block = clock, hash_block
-        self._holders: Counter[int] = Counter()
+        self._ref_counts: Counter[int] = Counter()
         self._idle: OrderedDict[int, float] = OrderedDict()  # since when, longest first
         self._empty: list[int] = []
-        self._touched = 0  # blocks from this number on were never used, and are empty too
+        self._next_unused = 0  # blocks from this number on are empty too
         self._entries: dict[int, _Entry] = {}
         self._by_hash: dict[Hashable, list[_Entry]] = {}
 
     @property
     def available(self) -> int:
         """The number of blocks that no table holds."""
-        return self.blocks - len(self._holders)
+        return self.blocks - len(self._ref_counts)
 
     def match(self, tokens: Sequence[int], salt: Hashable = 0) -> list[int]:
         """The cached blocks that `tokens` start with.
@@ -83,68 +83,68 @@ class BlockPool:
         return found
 
     def claim(self, tokens: Sequence[int], salt: Hashable = 0) -> tuple[list[int], int] | None:
-        """A table for `tokens` and how many of them it holds already. None if there is no room."""
+        """A block table for `tokens`, and how many of them are cached. None if there is no room."""
         table = self.match(tokens, salt)
-        shared = sum(block in self._holders for block in table)
+        shared = sum(block in self._ref_counts for block in table)
         if self._blocks_for(len(tokens)) - shared > self.available:
             return None
         for block in table:
-            self._hold(block)
+            self._add_ref(block)
         cached = len(table) * self.block_size
         self.grow(table, len(tokens))
         return table, cached
 
     def grow(self, table: list[int], length: int) -> bool:
-        """Add blocks until `length` tokens fit. If they cannot, change nothing and say so."""
+        """Add blocks until `length` tokens fit. If they cannot, change nothing and return False."""
         needed = self._blocks_for(length) - len(table)
         if needed > self.available:
             return False
         for _ in range(needed):
-            if not self._empty and self._touched < self.blocks:
-                self._empty.append(self._touched)
-                self._touched += 1
+            if not self._empty and self._next_unused < self.blocks:
+                self._empty.append(self._next_unused)
+                self._next_unused += 1
             elif not self._empty:
-                self._forget(next(iter(self._idle)))
+                self._evict(next(iter(self._idle)))  # the least recently used
                 self.evicted += 1
             table.append(self._empty.pop())
-            self._hold(table[-1])
+            self._add_ref(table[-1])
         return True
 
     def publish(self, table: list[int], tokens: Sequence[int], salt: Hashable = 0) -> None:
-        """Let others find the full blocks of `tokens`, whose keys and values are now in `table`."""
+        """Add the full blocks of `tokens` to the prefix cache, once `table` holds their KV."""
         first = full = len(tokens) // self.block_size
         while first and table[first - 1] not in self._entries:
             first -= 1
         for i in range(first, full):
             parent = self._entries[table[i - 1]] if i else None
             piece = tuple(tokens[i * self.block_size : (i + 1) * self.block_size])
-            if twin := self._find(parent, piece, salt):  # computed twice: keep one copy
-                self._hold(twin.block)
+            if duplicate := self._find(parent, piece, salt):  # computed twice: keep one copy
+                self._add_ref(duplicate.block)
                 self.release([table[i]])
-                table[i] = twin.block
+                table[i] = duplicate.block
             else:
                 entry = _Entry(table[i], self._hash(parent, piece, salt), piece, salt, parent)
                 self._entries[entry.block] = entry
                 self._by_hash.setdefault(entry.hash, []).append(entry)
 
     def release(self, table: list[int]) -> None:
-        """Give a table's blocks back, and empty it.
+        """Free a block table's blocks, and empty it.
 
         The last goes first, and so is evicted first: it is of no use without those before it.
         """
         now = self._clock()
         while table:
             block = table.pop()
-            self._holders[block] -= 1
-            if not self._holders[block]:
-                del self._holders[block]
+            self._ref_counts[block] -= 1
+            if not self._ref_counts[block]:
+                del self._ref_counts[block]
                 if block in self._entries:
                     self._idle[block] = now
                 else:
                     self._empty.append(block)
 
     def _find(self, parent: _Entry | None, tokens: Tokens, salt: Hashable) -> _Entry | None:
-        """Hashes can collide, so the hash only says where to look. The tokens decide."""
+        """Look up a block in the prefix cache. Hashes can collide, so the tokens are compared."""
         for entry in self._by_hash.get(self._hash(parent, tokens, salt), []):
             if entry.parent is parent and entry.tokens == tokens and entry.salt == salt:
                 return entry
@@ -156,19 +156,19 @@ class BlockPool:
     def _blocks_for(self, length: int) -> int:
         return -(-length // self.block_size)
 
-    def _hold(self, block: int) -> None:
+    def _add_ref(self, block: int) -> None:
         self._idle.pop(block, None)
-        self._holders[block] += 1
+        self._ref_counts[block] += 1
 
     def _expire(self) -> None:
         while self._idle and self.expiry is not None:
             block, since = next(iter(self._idle.items()))
             if self._clock() - since < self.expiry:
                 break
-            self._forget(block)
+            self._evict(block)
             self.expired += 1
 
-    def _forget(self, block: int) -> None:
+    def _evict(self, block: int) -> None:
         del self._idle[block]
         entry = self._entries.pop(block)
         self._by_hash[entry.hash].remove(entry)

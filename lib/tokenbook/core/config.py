@@ -1,4 +1,4 @@
-"""The shape of a transformer. It needs no JAX, so sizes can be worked out without a model."""
+"""A transformer's hyperparameters. They need no JAX, so sizes can be computed without a model."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +8,7 @@ from tokenbook.core.errors import InputError, check_choice, check_integer, check
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """Sizes and variants. The defaults are Llama's choices; the alternatives are GPT-2's."""
+    """A transformer's sizes and architecture. The defaults are Llama's, the others GPT-2's."""
 
     vocab_size: int  # V
     width: int  # D

@@ -1,10 +1,10 @@
-"""Divide the processor's cores among jobs that run side by side."""
+"""CPU affinity: divide the cores among jobs that run side by side."""
 
 import os
 
 
 def take_share_of_cores(index: int, jobs: int) -> None:
-    """Keep this thread, and whatever it starts from now on, to the cores of job `index` of `jobs`.
+    """Pin this thread, and whatever it starts from now on, to the cores of job `index` of `jobs`.
 
     XLA starts a thread for every core that it may use, so jobs that all see every core keep
     waiting for each other's threads. With more jobs than cores, or outside Linux, nothing changes.

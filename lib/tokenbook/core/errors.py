@@ -1,4 +1,4 @@
-"""The errors that a user can cause, and the checks on settings that raise them."""
+"""The errors that a user can cause, and the validation of settings."""
 
 import math
 import numbers
@@ -35,7 +35,7 @@ class TokenbookWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Tell the user about a guess, a skip or a loss."""
+    """Issue a `TokenbookWarning`."""
     warnings.warn(message, TokenbookWarning, stacklevel=3)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokenbook.core.errors import DownloadError, InputError
-from tokenbook.core.storage import StrPath
+from tokenbook.core.storage import StrPath, user_path
 
 REVISIONS = {
     "FacebookAI/xlm-roberta-base": "e73636d4f797dec63c3081bb6ed5c7b0bb3f2089",
@@ -30,7 +30,7 @@ def resolve_folder(source: StrPath, files: Sequence[str], *, needs: Sequence[str
     `files` are the patterns to fetch. A cached copy that holds all of `needs` is used without
     asking the Hub, so that whatever has loaded once loads at once and offline.
     """
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not str(source):
         raise InputError("The name is empty. Give a folder, or a Hub name such as owner/model.")
     if path.is_dir():
@@ -92,6 +92,7 @@ def download(name: str, files: Sequence[str], *, repo_type: str = "model") -> Pa
 
 
 def _snapshot(name: str, patterns: list[str], repo_type: str) -> Path:
+    """`snapshot_download`, or file by file from a mirror that cannot list the commit."""
     from huggingface_hub import errors, hf_hub_download, list_repo_files, snapshot_download
     from huggingface_hub.utils import filter_repo_objects
 
@@ -104,7 +105,7 @@ def _snapshot(name: str, patterns: list[str], repo_type: str) -> Path:
         cause = error.__cause__
         if not isinstance(cause, errors.HfHubHTTPError) or cause.response.status_code != 404:
             raise
-        # A caching mirror may name a latest commit that it cannot list, and still serve the branch.
+        # A caching mirror may still list the main branch, and serve the files.
         listed = list_repo_files(name, repo_type=repo_type)
         wanted = list(filter_repo_objects(listed, allow_patterns=patterns))
         if not wanted:

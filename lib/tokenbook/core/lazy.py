@@ -1,4 +1,4 @@
-"""Import a package's public names on first use, so that work without JAX does not wait for it."""
+"""Lazy imports of a package's public names, so that work without JAX does not wait for it."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module-level `__getattr__` that finds each name in its home, a module of `package`."""
+    """A module-level `__getattr__`. `homes` maps each name to its module in `package`."""
 
     def find(name: str) -> Any:
         if name not in homes:

@@ -5,12 +5,12 @@ import sys
 
 
 def share_gpu() -> None:
-    """Take GPU memory as it is needed. By default the first array takes three quarters of it."""
+    """Turn off GPU preallocation. By default the first array takes three quarters of the memory."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def multiply_exactly() -> None:
-    """Multiply float32 matrices in float32. By default a GPU or TPU rounds them to fewer bits."""
+    """Set the matmul precision to float32. By default a GPU or TPU rounds to fewer bits."""
     if (jax := sys.modules.get("jax")) is None:
         os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
     elif jax.config.jax_default_matmul_precision is None:

@@ -1,4 +1,4 @@
-"""The one look of every figure: colours that colour-blind readers can tell apart, on white."""
+"""The Matplotlib style of every figure, with a palette that colour-blind readers can use."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Where Tokenbook keeps things, and how it writes them so that a crash loses nothing."""
+"""Cache and state folders, atomic writes, and versioned JSON."""
 
 import filecmp
 import json
@@ -39,7 +39,7 @@ def user_path(path: StrPath) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path`, whole, if the block succeeds."""
+    """Yield a temporary path that atomically replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:
@@ -52,7 +52,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def refuse_overwrite(folder: Path, found: Sequence[Path], what: str) -> None:
-    """Stop before a save replaces the `what` whose files were `found`, or mixes with it."""
+    """Refuse to save in `folder` if any files of a `what`, such as a model, were `found` there."""
     if found:
         raise InputError(
             f"{folder} already holds a {what} ({found[0].relative_to(folder)}). "
@@ -61,7 +61,7 @@ def refuse_overwrite(folder: Path, found: Sequence[Path], what: str) -> None:
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes], old: Collection[Path]) -> None:
-    """Put `files` in the place of the `old` ones: all of them or, after a failure, none.
+    """Replace the `old` files with `files` in one transaction, which a failure rolls back.
 
     The last of `files` arrives last, so it marks a whole set.
     """
@@ -134,7 +134,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_version(record: Mapping[str, Any], path: Path) -> None:
-    """Refuse what a later Tokenbook stored, instead of misreading it."""
+    """Refuse a format version that this Tokenbook cannot read."""
     version = record.get(FORMAT_KEY, FORMAT_VERSION)
     if type(version) is not int:
         raise FormatError(

@@ -1,4 +1,4 @@
-"""Text from users and models must stay text: it may not move a cursor or recolour a terminal."""
+"""Escape control characters, so that no text can move a terminal's cursor or recolour it."""
 
 import re
 

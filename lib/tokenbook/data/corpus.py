@@ -1,4 +1,4 @@
-"""A body of text, and its division into a part to learn from and a part to be tested on."""
+"""A corpus, and its split into training and held-out text."""
 
 import hashlib
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ def read_corpus(
     """
     files = find_files(paths)
     check_size(sum(path.stat().st_size for path in files), "The sum of the files")
-    documents, read, empty = [], [], []
+    documents, read = [], []
     for file, records in read_files(files, Options(encoding, field, raw)):
         texts = [text for record in records if (text := record.text) and not text.isspace()]
         if not texts and files[file.path] and not file.unreadable:
@@ -83,11 +83,10 @@ def read_corpus(
             raise InputError(f"{file.path} is empty.{how}")
         documents += texts
         read.append(file)
-        empty.append(file.records - len(texts))
     if not documents:
         raise InputError("Every text file in the folders given is empty, or cannot be read.")
     readings = describe(read)
-    if sum(empty):
-        readings.append(f"Empty documents, which are left out: {sum(empty):,}.")
+    if empty := sum(file.records for file in read) - len(documents):
+        readings.append(f"Empty documents, which are left out: {empty:,}.")
     first = paths if isinstance(paths, str | Path) else paths[0]
     return Corpus(Path(first).resolve().stem or "text", tuple(documents), readings=tuple(readings))

@@ -1,15 +1,15 @@
-"""Bytes to text, for files as people save them. chardet names the encoding."""
+"""Decode a file's bytes. chardet detects the encoding."""
 
 from tokenbook.core.errors import InputError, warn
 
 # For a file in which the guess decides every character. It falls with their share, since a right
 # guess scores near 0.02 when only a few bytes are not ASCII, and so does a wrong one when most are.
 MIN_CONFIDENCE = 0.2
-_MARKED = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
 class NotTextError(InputError):
-    """A file is binary, so that a walk through a folder may pass over it."""
+    """A file is binary. It is skipped if it was only found in a folder."""
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -34,15 +34,15 @@ def choose_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
         exclude_encodings=["utf-7", "hz"],  # plain ASCII can pass for these
     )
     guess, kind = found["encoding"], found["mime_type"]
-    if guess in _MARKED and not encoding:
+    if guess in _UNICODE and not encoding:
         return guess
-    as_utf8 = _read(data, "utf-8")
+    as_utf8 = _decode_lossy(data, "utf-8")
     broken = as_utf8.count("\ufffd")
     # One bad byte makes chardet name another encoding, which would garble every other character.
     damaged = 0 < 3 * broken <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
     doubtful = found["confidence"] * len(as_utf8) < MIN_CONFIDENCE * broken
     chosen = encoding or ("utf-8" if guess is None or damaged or doubtful else guess)
-    text = _read(data, chosen)
+    text = _decode_lossy(data, chosen)
     if kind == "application/pdf":
         raise NotTextError(f"{name} is a PDF, not text. Export it as plain text.")
     # chardet also finds no encoding for a log full of colour codes, or a text that starts "BMW".
@@ -60,7 +60,7 @@ def choose_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
     return chosen
 
 
-def _read(data: bytes, encoding: str) -> str:
+def _decode_lossy(data: bytes, encoding: str) -> str:
     return data.decode(encoding, "replace").lstrip("\ufeff")
 
 
@@ -69,7 +69,7 @@ def decode(data: bytes, name: str, encoding: str, errors: str = "strict") -> str
     try:
         text = data.decode(encoding, errors)
     except UnicodeError as error:
-        line = _read(data[: getattr(error, "start", 0)], encoding).count("\n") + 1
+        line = _decode_lossy(data[: getattr(error, "start", 0)], encoding).count("\n") + 1
         raise InputError(
             f"{name} is not valid {encoding}: it has damaged bytes, first on line {line}, or "
             "another encoding. Repair it, or name its encoding with --encoding."

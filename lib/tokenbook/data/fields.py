@@ -1,4 +1,4 @@
-"""The fields of a record, and which of them have been read."""
+"""Look up a record's fields, and track which of them have been read."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,36 +12,37 @@ class Fields:
 
     def __init__(self, values: dict[str, Any], prefix: str = "") -> None:
         self.values, self.prefix = values, prefix
-        self._keys = {plain(key): key for key in reversed(values) if values[key] is not None}
+        self._keys = {fold(key): key for key in reversed(values) if values[key] is not None}
         self._taken: dict[str, list[Fields]] = {}
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that has a value, or else the first that is there but empty."""
-        there = [name for name in names if plain(name) in self._keys]
-        return next((name for name in there if self.peek(name) not in ("", [])), [*there, None][0])
+        there = [name for name in names if fold(name) in self._keys]
+        filled = [name for name in there if self.peek(name) not in ("", [])]
+        return next(iter(filled or there), None)
 
     def peek(self, name: str | None) -> Any:
         """A field's value, or None."""
-        return self.values[key] if name and (key := self._keys.get(plain(name))) else None
+        return self.values[key] if name and (key := self._keys.get(fold(name))) else None
 
     def take(self, *names: str | None) -> Any:
         """The value of the field that `find` chooses, which now counts as read."""
         if (name := self.find(*filter(None, names))) is None:
             return None
-        self._taken[self._keys[plain(name)]] = []
+        self._taken[self._keys[fold(name)]] = []
         return self.peek(name)
 
     def has(self, name: str) -> bool:
         """Whether the field is there, even as a null."""
-        return plain(name) in map(plain, self.values)
+        return fold(name) in map(fold, self.values)
 
     def is_unread(self, name: str) -> bool:
         """Whether the field is there, and has not been read."""
-        return plain(name) in self._keys and self._keys[plain(name)] not in self._taken
+        return fold(name) in self._keys and self._keys[fold(name)] not in self._taken
 
     def enter(self, name: str, values: Iterable[dict[str, Any]]) -> list["Fields"]:
-        """The objects that a field holds, each with its own account of what is read."""
-        key = self._keys[plain(name)]
+        """The nested objects of a field, each of which tracks its own fields."""
+        key = self._keys[fold(name)]
         if not self._taken.get(key):
             self._taken[key] = [Fields(value, f"{self.prefix}{key.strip()}.") for value in values]
         return self._taken[key]
@@ -69,8 +70,8 @@ class Fields:
                 yield self.prefix + key.strip(), str(value)
 
 
-def plain(name: str) -> str:
-    """A name without the case and the spaces that people vary."""
+def fold(name: str) -> str:
+    """A field's name, lower-cased and stripped for comparison."""
     return name.strip().lower()
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tokenbook.core.errors import InputError, warn
-from tokenbook.core.storage import RUN_FILE, StrPath
+from tokenbook.core.storage import RUN_FILE, StrPath, user_path
 from tokenbook.data.encoding import choose_encoding, decode
 
 MAX_BYTES = 1 << 30
 """The most that is read from one file, or from all the files of one corpus."""
 
-_NOT_THE_USERS_TEXT = ("pyvenv.cfg", "conda-meta", RUN_FILE)
+_SKIP_MARKERS = ("pyvenv.cfg", "conda-meta", RUN_FILE)
 
 
 def read_text(path: StrPath, encoding: str | None = None) -> str:
@@ -27,7 +27,7 @@ def read_text(path: StrPath, encoding: str | None = None) -> str:
 
 def read_bytes(path: StrPath) -> bytes:
     """The contents of a file of at most `MAX_BYTES`."""
-    file = Path(path).expanduser()
+    file = user_path(path)
     try:
         check_size(file.stat().st_size, str(path))
         with file.open("rb") as stream:
@@ -48,17 +48,17 @@ def check_size(size: int, what: str) -> None:
         )
 
 
-def _warn_of(error: OSError) -> None:
+def _warn_skipped(error: OSError) -> None:
     warn(f"Skipped {error.filename}: {error.strerror}.")
 
 
 def find_files(
-    paths: Sequence[StrPath], on_error: Callable[[OSError], None] = _warn_of
+    paths: Sequence[StrPath], on_error: Callable[[OSError], None] = _warn_skipped
 ) -> dict[Path, bool]:
     """Each file among or under `paths`, once, and whether the user named that very file.
 
     Links to folders are followed last, so that a file keeps its own name and place if it has one.
-    `on_error` hears of each closed folder and broken link.
+    `on_error` is called for each unreadable folder and broken link.
     """
     found: dict[Path, tuple[Path, bool]] = {}
     links: list[Path] = []
@@ -68,8 +68,7 @@ def find_files(
         for file in _walk(folder, links, seen, on_error):
             found.setdefault(file.resolve(), (file, False))
 
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        path = path.expanduser()
+    for path in map(user_path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if path.is_dir():
             add_folder(path)
         elif path.exists():
@@ -97,7 +96,7 @@ def _walk(
             name
             for name in folders
             if not name.startswith((".", "__pycache__", "__MACOSX", "node_modules"))
-            and not any(os.path.lexists(Path(folder, name, sign)) for sign in _NOT_THE_USERS_TEXT)
+            and not any(os.path.lexists(Path(folder, name, marker)) for marker in _SKIP_MARKERS)
         )
         links += filter(Path.is_symlink, (Path(folder, name) for name in folders))
         for path in (Path(folder, name) for name in sorted(files) if not name.startswith(".")):

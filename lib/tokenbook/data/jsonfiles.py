@@ -1,4 +1,4 @@
-"""The values in a JSON or JSONL file. Either is often saved under the other's suffix."""
+"""Parse JSON and JSONL files. Either is often saved under the other's suffix."""
 
 import json
 import re
@@ -16,10 +16,10 @@ TOO_LARGE = f"It is over the limit of {MAX_RECORD_BYTES >> 20} MiB for one docum
 _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=unique)
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 
-Placed = tuple[str, Any]  # what to add to the file's name, and a value or an InputError
+Located = tuple[str, Any]  # what to add to the file's name, and a value or an InputError
 
 
-def read_values(text: str) -> list[Placed]:
+def read_values(text: str) -> list[Located]:
     """Each JSON value in `text`, with the line on which it starts. One may span many lines."""
     values, line, start, end = [], 1, 0, 0
     while (gap := _BETWEEN.match(text, end)) and gap.end() < len(text):
@@ -32,8 +32,8 @@ def read_values(text: str) -> list[Placed]:
     return values
 
 
-def read_lines(stream: TextIO) -> Iterator[Placed]:
-    """The values on each line. A bad line costs only itself, and a long one is never held."""
+def read_lines(stream: TextIO) -> Iterator[Located]:
+    """Parse JSONL. A bad line yields an `InputError`, and one that is too long is never held."""
     for number, line in enumerate(iter(lambda: stream.readline(MAX_RECORD_BYTES + 1), ""), 1):
         if len(line) > MAX_RECORD_BYTES:
             while line and not line.endswith("\n"):
@@ -47,8 +47,8 @@ def read_lines(stream: TextIO) -> Iterator[Placed]:
         yield from ((f":{number}", value) for value in values)
 
 
-def open_up(value: Any) -> tuple[Iterable[Placed], list[str]]:
-    """The records in a file that is one value, and the names of what stands beside them."""
+def split_records(value: Any) -> tuple[Iterable[Located], list[str]]:
+    """The records in a file's only JSON value, and the keys that hold none."""
     if isinstance(value, list) and not is_chat(value):
         return _numbered(value), []
     if has_shape(value) or not isinstance(value, dict):
@@ -67,5 +67,5 @@ def open_up(value: Any) -> tuple[Iterable[Placed], list[str]]:
     return [(":1", value)], []
 
 
-def _numbered(items: list[Any], prefix: str = "") -> list[Placed]:
+def _numbered(items: list[Any], prefix: str = "") -> list[Located]:
     return [(f"#{prefix}{number}", item) for number, item in enumerate(items, 1)]

@@ -1,4 +1,4 @@
-"""Chat messages as vendors and data sets write them, put in the form that `transformers` takes."""
+"""Normalise chat messages, from vendors' and data sets' formats to that of `transformers`."""
 
 import ast
 import contextlib
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tokenbook.core.errors import InputError
-from tokenbook.data.fields import Fields, objects, plain
+from tokenbook.data.fields import Fields, fold, objects
 
 Message = dict[str, Any]
 """`role` and `content` (text), and perhaps `tool_calls`, `tool_call_id`, `name` and
@@ -37,33 +37,33 @@ def is_chat(value: Any) -> bool:
 
 def read_messages(fields: Fields, name: str) -> list[Message]:
     """The messages in a field."""
-    if not (turns := objects(unpacked(fields.peek(name)))):
+    if not (turns := objects(parse_nested(fields.peek(name)))):
         raise InputError(f'Its "{name}" must be a list of messages, in JSON, that is not empty.')
     return [message for turn in fields.enter(name, turns) for message in _read_turn(turn)]
 
 
 def _read_turn(turn: Fields) -> Iterator[Message]:
-    """One message, after any results of tools that it carries, as Anthropic's do."""
+    """One message, after any tool results that it carries, as Anthropic's do."""
     if (kind := turn.take("type")) in _ITEMS:
         if kind == "function_call":
             call = {key: turn.take(key) for key in ("name", "arguments", "call_id")}
-            yield {"role": "assistant", "content": "", "tool_calls": [_call(call)]}
+            yield {"role": "assistant", "content": "", "tool_calls": [_tool_call(call)]}
         else:
-            yield _result(turn.take("output"), turn.take("call_id"))
+            yield _tool_result(turn.take("output"), turn.take("call_id"))
         return
     role = turn.take("role", "from")
     if not isinstance(role, str) or not any(map(turn.has, _CONTENT + _CALLS)):
         raise InputError('Each message needs a "role" and a "content".')
-    role = plain(unicodedata.normalize("NFKC", role)).rstrip(".:")
+    role = fold(unicodedata.normalize("NFKC", role)).rstrip(".:")
     role = _ROLES.get(role, role)
     texts, thoughts, results = [], [turn.take("reasoning_content", "reasoning", "thinking")], []
-    calls = [call for name in _CALLS for call in _listed(unpacked(turn.take(name)))]
-    for part in _listed(turn.take(*_CONTENT)):
+    calls = [call for name in _CALLS for call in _as_list(parse_nested(turn.take(name)))]
+    for part in _as_list(turn.take(*_CONTENT)):
         kind = part.get("type") if isinstance(part, dict) else None
         if kind == "tool_use":
             calls.append(part)
         elif kind == "tool_result":
-            results.append(_result(part.get("content"), part.get("tool_use_id")))
+            results.append(_tool_result(part.get("content"), part.get("tool_use_id")))
         elif kind == "thinking":
             thoughts.append(part.get("thinking"))
         elif role == "tool" and isinstance(part, dict) and kind is None:
@@ -71,7 +71,7 @@ def _read_turn(turn: Fields) -> Iterator[Message]:
         else:
             texts.append(as_text(part))
     extras = {
-        "tool_calls": list(map(_call, calls)),
+        "tool_calls": list(map(_tool_call, calls)),
         "reasoning_content": as_text(thoughts),
         **{name: as_text(turn.take(name)) for name in ("name", "tool_call_id")},
     }
@@ -81,26 +81,25 @@ def _read_turn(turn: Fields) -> Iterator[Message]:
         yield message | {key: value for key, value in extras.items() if value}
 
 
-def _result(content: Any, call_id: Any) -> Message:
+def _tool_result(content: Any, call_id: Any) -> Message:
     return {"role": "tool", "content": as_text(content), "tool_call_id": as_text(call_id)}
 
 
-def _call(call: Any) -> dict[str, Any]:
+def _tool_call(call: Any) -> dict[str, Any]:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
         raise InputError('Each call of a tool needs a "name".')
     given = (function.get(key) for key in ("arguments", "input", "args", "parameters"))
-    arguments = unpacked(next((value for value in given if value), {}))
+    arguments = parse_nested(next((value for value in given if value), {}))
     call_id = {"id": value} if (value := call.get("id") or call.get("call_id")) else {}
     function = {"name": function["name"], "arguments": arguments}
     return call_id | {"type": "function", "function": function}
 
 
 def read_tools(fields: Fields) -> list[dict[str, Any]]:
-    """The tools on offer, each as {"type": "function", "function": ...}."""
-    tools = [
-        tool for name in ("tools", "functions") for tool in _listed(unpacked(fields.take(name)))
-    ]
+    """The tool definitions, each as {"type": "function", "function": ...}."""
+    listed = (parse_nested(fields.take(name)) for name in ("tools", "functions"))
+    tools = [tool for value in listed for tool in _as_list(value)]
     if len(objects(tools)) < len(tools):
         raise InputError("Its tools must be a list of objects, in JSON.")
     return [
@@ -116,22 +115,24 @@ def as_text(value: Any) -> str:
         if not isinstance(text := value.get("text", value.get("refusal")), str):
             raise InputError("It holds something other than text, which cannot be counted.")
         return text
-    return value if isinstance(value, str) else "" if value is None else as_json(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else as_json(value)
 
 
-def said(message: Mapping[str, Any]) -> str:
-    """All the text of a message, with each call of a tool as a line of JSON."""
+def message_text(message: Mapping[str, Any]) -> str:
+    """All the text of a message, with each tool call as a line of JSON."""
     calls = (as_json(call["function"]) for call in message.get("tool_calls", ()))
     return "\n".join(filter(None, [message.get("reasoning_content"), message["content"], *calls]))
 
 
 def as_json(value: Any) -> str:
-    """JSON with no escapes for other scripts."""
+    """JSON in which non-ASCII characters are not escaped."""
     return json.dumps(value, ensure_ascii=False)
 
 
-def unpacked(value: Any) -> Any:
-    """A list or object that was stored in a string, or else `value` as it is."""
+def parse_nested(value: Any) -> Any:
+    """Parse a list or object that is stored in a string. Any other `value` is unchanged."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(value, strict=False)
@@ -140,5 +141,7 @@ def unpacked(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+def _as_list(value: Any) -> list[Any]:
+    if value in (None, ""):
+        return []
+    return value if isinstance(value, list) else [value]

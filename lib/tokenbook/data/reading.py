@@ -1,4 +1,4 @@
-"""The account of how a file was read: as what, and what was left out."""
+"""Report how a file was read: in which format, and what was left out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ class Unreadable:
 
 
 class Reading:
-    """What has been read of one file so far."""
+    """One file's format, encoding and counts, as read so far."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.form, self.encoding = path, PLAIN, "utf-8"
@@ -42,7 +42,7 @@ class Reading:
 
     @property
     def summary(self) -> str:
-        """As in "JSONL: 3 records, from text. Left out: id"."""
+        """How the file was read, as in "JSONL: 3 records, from text. Left out: id"."""
         return _summarise([self])
 
 
@@ -50,9 +50,10 @@ def describe(readings: Iterable[Reading]) -> list[str]:
     """A line for each way in which files were read."""
     alike = defaultdict(list)
     for each in readings:
-        alike[each.form, each.encoding, some(each.fields), some(each.left_out)].append(each)
+        fields, left_out = list_names(each.fields), list_names(each.left_out)
+        alike[each.form, each.encoding, fields, left_out].append(each)
     return [
-        f"Read {counted(len(same), 'file') if same[1:] else same[0].path} as {_summarise(same)}."
+        f"Read {plural(len(same), 'file') if same[1:] else same[0].path} as {_summarise(same)}."
         for same in alike.values()
     ]
 
@@ -62,25 +63,25 @@ def _summarise(alike: Sequence[Reading]) -> str:
     words = first.form + ("" if first.encoding.startswith("utf-8") else f", in {first.encoding}")
     if first.form.startswith(PLAIN):
         return words
-    words += f": {counted(sum(each.records for each in alike), 'record')}"
+    words += f": {plural(sum(each.records for each in alike), 'record')}"
     if first.fields:
-        words += f", from {some(first.fields)}"
+        words += f", from {list_names(first.fields)}"
     if roles := set().union(*(each.unusual_roles for each in alike)):
-        words += f". Unusual roles, kept as they are: {some(roles)}"
+        words += f". Unusual roles, kept as they are: {list_names(roles)}"
     if first.left_out:
-        words += f". Left out: {some(first.left_out)}"
+        words += f". Left out: {list_names(first.left_out)}"
     if lost := sum(each.left_out.total() for each in alike):
         share = lost / (lost + sum(each.characters for each in alike))
         words += f" ({f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the characters)"
     return words
 
 
-def counted(number: int, noun: str) -> str:
-    """As in "1 row" and "2 rows"."""
+def plural(number: int, noun: str) -> str:
+    """A count with its noun, as in "1 row" and "2 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Iterable[str]) -> str:
+def list_names(names: Iterable[str]) -> str:
     """The first few names, on one line."""
     names = sorted(names)
     more = f" and {len(names) - LISTED:,} more" if names[LISTED:] else ""

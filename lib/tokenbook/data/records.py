@@ -1,4 +1,4 @@
-"""The one reader of users' files: text, JSONL, JSON and CSV. It says what it read and left out."""
+"""Read users' files as records: text, JSONL, JSON and CSV."""
 
 import io
 import itertools
@@ -12,9 +12,9 @@ from tokenbook.core.errors import InputError, warn
 from tokenbook.data.encoding import NotTextError, check_encoding, choose_encoding, decode
 from tokenbook.data.fields import prose_paths
 from tokenbook.data.files import read_bytes
-from tokenbook.data.jsonfiles import Placed, open_up, read_lines, read_values
+from tokenbook.data.jsonfiles import Located, read_lines, read_values, split_records
 from tokenbook.data.messages import USUAL_ROLES
-from tokenbook.data.reading import LISTED, PLAIN, Reading, Unreadable, counted, some
+from tokenbook.data.reading import LISTED, PLAIN, Reading, Unreadable, list_names, plural
 from tokenbook.data.shapes import CHATS, TEXTS, Record, as_fields, has_shape, read_record
 from tokenbook.data.tables import SEPARATORS, Table
 
@@ -40,7 +40,7 @@ class Options:
 
 
 class RecordFile(Reading):
-    """Iterate once for a file's records. A bad record is listed, and a bad file raises."""
+    """A file, to iterate once for its records. A bad record is listed, and a bad file raises."""
 
     def __init__(self, path: Path, options: Options) -> None:
         super().__init__(path)
@@ -55,12 +55,18 @@ class RecordFile(Reading):
         self.encoding = choose_encoding(data, name, self.options.encoding)
         maybe_log = suffix in (".txt", ".log", "") and b"{" in data[:20]  # or from a pipe
         if not self.options.raw and (suffix in RECORD_SUFFIXES or maybe_log):
-            text = _unfenced(decode(data, name, self.encoding, "surrogateescape"))
+            text = _strip_code_fence(decode(data, name, self.encoding, "surrogateescape"))
             try:
-                yield from self._table(text) if suffix in TABLES else self._json(text, suffix)
+                if suffix in TABLES:
+                    yield from self._table(text)
+                elif suffix in RECORD_SUFFIXES:
+                    yield from self._json(text, suffix)
+                elif self._looks_like_jsonl(text):
+                    yield from self._records("JSONL", read_lines(io.StringIO(text)))
             except (InputError, RecursionError) as error:
                 self.form = suffix[1:].upper()
-                self.unreadable.append(Unreadable(name, f"{_why(error)} Repair it, or use --raw."))
+                reason = f"{_reason(error)} Repair it, or use --raw."
+                self.unreadable.append(Unreadable(name, reason))
         if self.form.startswith(PLAIN):
             self.records = 1
             yield Record(name, decode(data, name, self.encoding))
@@ -76,18 +82,17 @@ class RecordFile(Reading):
                 raise InputError(f"{self.path} is not valid {self.encoding}: {error}.") from None
 
     def _table(self, text: str) -> Iterator[Record]:
-        table = Table(text, str(self.path), self._chosen([]) or (*CHATS, *TEXTS))
+        table = Table(text, str(self.path), self._fields_to_read([]) or (*CHATS, *TEXTS))
         form = f"a table ({SEPARATORS[table.separator]}{'' if table.has_header else ', no header'})"
         if table.above:
-            self.leave_out(f"{counted(table.above, 'row')} above the header")
+            self.leave_out(f"{plural(table.above, 'row')} above the header")
         yield from self._records(form, ((f":{line}", row) for line, row in table), or_plain=True)
 
+    def _looks_like_jsonl(self, text: str) -> bool:
+        first = [value for _, value in itertools.islice(read_lines(io.StringIO(text)), 3)]
+        return all(isinstance(v, dict) and (self.options.field or has_shape(v)) for v in first)
+
     def _json(self, text: str, suffix: str) -> Iterator[Record]:
-        if suffix not in RECORD_SUFFIXES:
-            first = [value for _, value in itertools.islice(read_lines(io.StringIO(text)), 3)]
-            if all(isinstance(v, dict) and (self.options.field or has_shape(v)) for v in first):
-                yield from self._records("JSONL", read_lines(io.StringIO(text)))
-            return
         try:
             values = read_values(text)
         except InputError as error:
@@ -98,7 +103,7 @@ class RecordFile(Reading):
         if len(values) != 1 or self._is_record(values[0][1], suffix):
             yield from self._records("JSONL" if suffix in LOGS or values[1:] else "JSON", values)
         else:
-            records, beside = open_up(values[0][1])
+            records, beside = split_records(values[0][1])
             for key in beside:
                 self.leave_out(key, str(values[0][1][key]))
             yield from self._records("JSON", records, or_plain=True)
@@ -110,11 +115,11 @@ class RecordFile(Reading):
         fields = as_fields(only)
         return suffix in LOGS or any(
             isinstance(value, str) or has_shape(value) or "." in path
-            for path in self._chosen([])
+            for path in self._fields_to_read([])
             for value in fields.take_path(path)
         )
 
-    def _chosen(self, sample: list[Any]) -> list[str]:
+    def _fields_to_read(self, sample: list[Any]) -> list[str]:
         """The fields to read: the user's, or none if the shape is known, or those with prose."""
         if field := self.options.field:
             whole = any(
@@ -126,32 +131,31 @@ class RecordFile(Reading):
         return list(dict.fromkeys(path for value in sample for path in prose_paths(value)))
 
     def _records(
-        self, form: str, values: Iterable[Placed], or_plain: bool = False
+        self, form: str, values: Iterable[Located], or_plain: bool = False
     ) -> Iterator[Record]:
         values = iter(values)
         first = list(itertools.islice(values, SAMPLE))
         sample = [value for _, value in first if not isinstance(value, InputError)]
-        chosen = self._chosen(sample)
+        chosen = self._fields_to_read(sample)
         if or_plain and first and not chosen and not any(map(has_shape, sample)):
             self.form = f"{PLAIN}, since no records with text were found"
             return
         self.form = form
         for place, value in itertools.chain(first, values):
+            name = f"{self.path}{place}"
             try:
                 if isinstance(value, InputError):
                     raise value
                 fields = as_fields(value)
-                record = read_record(
-                    f"{self.path}{place}", fields, chosen, bool(self.options.field)
-                )
+                record = read_record(name, fields, chosen, every=bool(self.options.field))
             except (InputError, RecursionError) as error:
-                self.unreadable.append(Unreadable(f"{self.path}{place}", _why(error)))
+                self.unreadable.append(Unreadable(name, _reason(error)))
                 continue
             self.fields.update(fields.read())
             if not isinstance(record.prompt, str):
                 self.unusual_roles |= {turn["role"] for turn in record.prompt} - USUAL_ROLES
-            for name, text in fields.left_out():
-                self.leave_out(name, text)
+            for key, text in fields.left_out():
+                self.leave_out(key, text)
             length = sum(map(len, record.parts))
             if not length and self.path.suffix.lower() in TABLES:  # such as a row of totals
                 self.leave_out("rows with no text")
@@ -159,22 +163,22 @@ class RecordFile(Reading):
             self.records += 1
             self.characters += length
             yield record
-        self._doubt()
+        self._check_coverage()
 
-    def _doubt(self) -> None:
-        """The usual names can miss a file's real text. Then what was read does not stand for it."""
+    def _check_coverage(self) -> None:
+        """Report a file whose prose is mostly in fields that were not read."""
         if self.prose_left_out > self.characters and not self.options.field:
             ((name, _),) = self.left_out.most_common(1)
             reason = f'Most of its text is in fields that were left out, such as "{name}".'
             self.unreadable.append(Unreadable(str(self.path), f"{reason} Choose with --field."))
 
 
-def _why(error: Exception) -> str:
+def _reason(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else "It is nested too deeply."
 
 
-def _unfenced(text: str) -> str:
-    """Without the code fence of a file that was copied from a chat. Lines keep their numbers."""
+def _strip_code_fence(text: str) -> str:
+    """Remove the Markdown code fence of a file copied from a chat. Lines keep their numbers."""
     if text.startswith("```") and text.rstrip().endswith("\n```"):
         return text[text.index("\n") : text.rindex("```")]
     return text
@@ -206,7 +210,7 @@ def read_files(
     if len(skipped) == len(files):
         raise InputError("There is no text file in the folders given.")
     if skipped:
-        warn(f"Skipped, because they are not text: {some(skipped)}.")
+        warn(f"Skipped, because they are not text: {list_names(skipped)}.")
     for item in unreadable[:LISTED]:
         warn(f"Not read: {item.name}. {item.reason}")
     if unreadable[LISTED:]:

@@ -1,4 +1,4 @@
-"""What a record says: a text or a chat, and any reply, whichever names its fields have."""
+"""Recognise a record's schema, and extract its prompt (a text or a chat) and any reply."""
 
 import re
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from tokenbook.data.messages import (
     as_json,
     as_text,
     is_chat,
+    message_text,
+    parse_nested,
     read_messages,
     read_tools,
-    said,
-    unpacked,
 )
 
 CHATS = ("messages", "conversations", "conversation", "contents")
@@ -28,7 +28,7 @@ _PROMPTS = ("prompt", *_QUESTIONS, "input")
 
 @dataclass(frozen=True)
 class Record:
-    """What a model would be sent, and any reply that was logged."""
+    """A prompt, and any reply that was logged."""
 
     name: str  # the path, and the place in the file
     prompt: str | list[Message]
@@ -38,14 +38,15 @@ class Record:
     @property
     def parts(self) -> list[str]:
         """Every text in the record, in order, without the speakers."""
-        prompt = [self.prompt] if isinstance(self.prompt, str) else map(said, self.prompt)
-        return [*map(as_json, self.tools), *prompt, *([said(self.reply)] if self.reply else [])]
+        prompt = [self.prompt] if isinstance(self.prompt, str) else map(message_text, self.prompt)
+        reply = [message_text(self.reply)] if self.reply else []
+        return [*map(as_json, self.tools), *prompt, *reply]
 
     @property
     def text(self) -> str:
         """The record as one document. A chat has a line for each turn, with its speaker."""
         if isinstance(self.prompt, str):
-            reply = said(self.reply) if self.reply else ""
+            reply = message_text(self.reply) if self.reply else ""
             spaced = not reply or self.prompt[-1:].isspace() or reply[0].isspace()
             return self.prompt + ("" if spaced else "\n") + reply
         turns = [*self.prompt, *filter(None, [self.reply])]
@@ -67,7 +68,7 @@ def has_shape(value: Any) -> bool:
         return isinstance(value, str) or is_chat(value)
     fields = Fields(value)
     return (
-        any(is_chat(unpacked(fields.peek(name))) for name in CHATS)
+        any(is_chat(parse_nested(fields.peek(name))) for name in CHATS)
         or any(isinstance(text := fields.peek(name), str) or is_chat(text) for name in TEXTS)
         or any(has_shape(fields.peek(name)) for name in _WRAPPERS)
     )
@@ -84,7 +85,7 @@ def read_record(name: str, fields: Fields, chosen: Sequence[str], every: bool) -
 
 
 def _from_chosen(name: str, fields: Fields, chosen: Sequence[str], every: bool) -> Record:
-    if len(chosen) == 1 and is_chat(unpacked(fields.peek(chosen[0]))):
+    if len(chosen) == 1 and is_chat(parse_nested(fields.peek(chosen[0]))):
         return _chat(name, read_messages(fields, chosen[0]))
     found = {path: fields.take_path(path) for path in chosen}
     values = [value for each in found.values() for value in each]
@@ -101,7 +102,7 @@ def _from_chosen(name: str, fields: Fields, chosen: Sequence[str], every: bool) 
 
 def _from_shape(name: str, outer: Fields) -> Record:
     fields = _unwrapped(outer, _WRAPPERS)
-    chats = [key for key in CHATS if isinstance(unpacked(fields.peek(key)), list)]
+    chats = [key for key in CHATS if isinstance(parse_nested(fields.peek(key)), list)]
     if (key := fields.find(*chats) or fields.find(*TEXTS)) is None:
         raise _no_text(fields, "no text under a usual name")
     if chatting := key in chats or is_chat(fields.peek(key)):
@@ -114,7 +115,7 @@ def _from_shape(name: str, outer: Fields) -> Record:
         # A text beside a prompt is a data set's own rendering of the prompt and the reply.
         text = as_text(fields.take(key))
         replies = [] if fields.find(*_PROMPTS) else _replies(fields) or _replies(outer)
-        reply = {"role": "assistant", "content": "\n".join(map(said, replies))}
+        reply = {"role": "assistant", "content": "\n".join(map(message_text, replies))}
         return Record(name, text, reply if replies else None)
     system = as_text(fields.take("system", "system_prompt", "instructions"))
     turns = ([{"role": "system", "content": system}] if system else []) + turns
@@ -139,7 +140,7 @@ def _unwrapped(fields: Fields, names: Sequence[str]) -> Fields:
 
 def _history(fields: Fields) -> list[Message]:
     """Earlier turns, as messages or as Alpaca's pairs."""
-    pairs = unpacked(fields.peek("history"))
+    pairs = parse_nested(fields.peek("history"))
     if is_chat(pairs):
         return read_messages(fields, "history")
     if not (isinstance(pairs, list) and all(isinstance(p, list) and len(p) == 2 for p in pairs)):

@@ -7,10 +7,11 @@ import re
 from collections.abc import Collection, Iterator
 
 from tokenbook.core.errors import InputError
-from tokenbook.data.fields import is_prose, plain, unique
+from tokenbook.data.fields import fold, is_prose, unique
 
 SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", "\x1f": "one column"}
 _SAMPLE = 50
+# A number, a sentence or a long text is no column's name.
 _NO_NAME = re.compile(r"\s*-?[\d.,]+\s*|.*[.!。！]\s*|.{100,}|.*[\u4e00-\u9fff]{12}.*", re.DOTALL)
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -21,18 +22,18 @@ def _is_data(cell: str) -> bool:
 
 
 class Table:
-    """A table's separator and header. `names` are the columns that the caller hopes for."""
+    """A table, with its delimiter and header detected. `names` are the wanted columns."""
 
     def __init__(self, text: str, name: str, names: Collection[str]) -> None:
-        self._text, self._names = text, set(map(plain, names))
+        self._text, self._names = text, set(map(fold, names))
         csv.field_size_limit(2**31 - 1)
         self._quoting = csv.QUOTE_MINIMAL
         usual = "\t" if name.lower().endswith(".tsv") else ","
-        self.separator = max(dict.fromkeys([usual, *SEPARATORS]), key=self._fit)
+        self.separator = max(dict.fromkeys([usual, *SEPARATORS]), key=self._separator_score)
         sample = self._sample(self.separator)
         place = self._header(sample)
         line, cells = sample[place] if sample else (0, [])
-        self.has_header = self._is_named(cells) or not any(map(_NO_NAME.fullmatch, cells))
+        self.has_header = self._has_wanted(cells) or not any(map(_NO_NAME.fullmatch, cells))
         self.above = place if self.has_header else 0
         """The number of rows above the header, such as a title."""
         self._header_line = line if self.has_header else 0
@@ -87,8 +88,8 @@ class Table:
     def _sample(self, separator: str) -> list[Row]:
         return list(itertools.islice(self._rows(separator), _SAMPLE))
 
-    def _is_named(self, cells: list[str]) -> bool:
-        return any(plain(cell).strip('"') in self._names for cell in cells)
+    def _has_wanted(self, cells: list[str]) -> bool:
+        return any(fold(cell).strip('"') in self._names for cell in cells)
 
     def _header(self, rows: list[Row]) -> int:
         """The first row that names a wanted column, or else the first that is as full as most."""
@@ -98,14 +99,14 @@ class Table:
         named = (
             place
             for place, (_, cells) in enumerate(rows[:10])
-            if self._is_named(cells)
+            if self._has_wanted(cells)
             and (place == first or (place > first and not any(map(_is_data, cells))))
         )
         return next(named, first)
 
-    def _fit(self, separator: str) -> tuple[bool, bool, int]:
+    def _separator_score(self, separator: str) -> tuple[bool, bool, int]:
         """How well a separator divides the text: by a known header, then by even rows."""
         rows = self._sample(separator)
         header, *body = [cells for _, cells in rows[self._header(rows) :]] or [[]]
         even = sum(len(cells) == len(header) for cells in body)
-        return self._is_named(header), len(header) > 1 and 2 * even >= len(body), even
+        return self._has_wanted(header), len(header) > 1 and 2 * even >= len(body), even

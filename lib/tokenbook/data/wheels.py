@@ -28,7 +28,7 @@ class Wheel:
         return cache_folder() / "wheels" / f"{self.name}-{self.version}.zip"
 
     def cached(self) -> bytes | None:
-        """The archive, if a sound copy is in the cache."""
+        """The archive, if the cache has a copy with the right SHA-256."""
         data = self._path.read_bytes() if self._path.is_file() else b""
         return data if hashlib.sha256(data).hexdigest() == self.sha256 else None
 

@@ -8,7 +8,7 @@ from tokenbook.data.files import find_files
 from tokenbook.data.reading import Unreadable, describe
 from tokenbook.data.records import Options, read_files
 from tokenbook.tokenization.loading import load_tokenizer
-from tokenbook.workflows.measuring import Meter, measure_records
+from tokenbook.workflows.measuring import TokenCounter, measure_records
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,22 @@ def count_tokens(
 ) -> list[FileCount]:
     """Count each file among or under `paths` with each of the named tokenizers.
 
-    `field` and `raw` are as in `read_corpus`. `on_note` hears how the files were read and counted.
+    `field` and `raw` are as in `read_corpus`. `on_note` gets each line on how files were read.
     """
     options, files = Options(encoding, field, raw), find_files(paths)
-    meters = [Meter(name, load_tokenizer(name)) for name in dict.fromkeys(tokenizers)]
+    counters = [TokenCounter(name, load_tokenizer(name)) for name in dict.fromkeys(tokenizers)]
     counts, read = [], []
     for file, records in read_files(files, options):
         size, tokens = 0, dict.fromkeys(tokenizers, 0)
-        for record, results in measure_records(records, meters):
+        for record, results in measure_records(records, counters):
             if isinstance(results, str):
                 file.reject(record.name, results)
                 continue
             size += sum(len(part.encode()) for part in record.parts)
-            for meter, (ids, reply_tokens) in zip(meters, results, strict=True):
-                tokens[meter.name] += len(ids) + reply_tokens
+            for counter, (ids, reply_tokens) in zip(counters, results, strict=True):
+                tokens[counter.name] += len(ids) + reply_tokens
         counts.append(FileCount(str(file.path), size, tokens, file.unreadable))
         read.append(file)
-    for note in [*describe(read), *(note for meter in meters for note in meter.notes)]:
+    for note in [*describe(read), *(note for counter in counters for note in counter.notes)]:
         on_note(note)
     return counts

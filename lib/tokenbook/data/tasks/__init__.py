@@ -1,1 +1,1 @@
-"""Generated tasks. Their truth is known, so a model's errors can be counted."""
+"""Synthetic tasks. Their ground truth is known, so a model's errors can be counted."""

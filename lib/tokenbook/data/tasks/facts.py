@@ -52,7 +52,7 @@ TOWNS = {  # half of the pairs, so that a model can also write a town that does 
 
 
 class Example(NamedTuple):
-    """Text to read, and the text that should follow it."""
+    """A prompt, and its target completion."""
 
     prompt: str
     answer: str
@@ -150,7 +150,7 @@ def statements(world: World, seed: int = 0) -> list[Example]:
 
 
 def drills(world: World, count: int, way_out: bool = False, seed: int = 0) -> list[Example]:
-    """Reading practice: a record about a stranger, then a question that the record answers.
+    """Reading comprehension: a record about a stranger, then a question that the record answers.
 
     Each drill draws a new town, so there is nothing to memorise. With `way_out`, two in five have
     a relative's record and one in five has none, and the answer to those is to decline.
@@ -175,7 +175,7 @@ def drills(world: World, count: int, way_out: bool = False, seed: int = 0) -> li
 
 
 def relative_of(fact: Fact, world: World) -> Fact:
-    """What a careless search finds: someone of the same family name, in another town."""
+    """A retrieval distractor: someone of the same family name, in another town."""
     for other in world.facts:
         if other.person.family == fact.person.family and other.town != fact.town:
             return other

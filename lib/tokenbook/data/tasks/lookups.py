@@ -1,4 +1,4 @@
-"""Facts to look up, among filler and look-alikes: as bare tokens, or as English or Chinese text.
+"""Needle-in-a-haystack tasks, with distractors: as bare tokens, or as English or Chinese text.
 
 One seed gives the same facts and questions at every length and for any number of look-alikes, so
 that two conditions differ in one thing only. The people are invented.
@@ -39,7 +39,7 @@ class Haystack:
         return self.tokens[self.needles]
 
     def masked(self) -> Self:
-        """The filler hidden from every token. The others keep their positions."""
+        """The haystack with its filler masked from attention. The rest keeps its positions."""
         kept = ~self.filler
         return replace(
             self,
@@ -50,7 +50,7 @@ class Haystack:
         )
 
     def removed(self) -> Self:
-        """The filler deleted, and the gaps closed."""
+        """The haystack with its filler deleted, and the gaps closed."""
         rest = self.masked()
         return replace(rest, positions=np.arange(len(rest.tokens)))
 

@@ -79,7 +79,7 @@ def all_scenes() -> list[Scene]:
 
 
 def recognise(picture: Pixels) -> tuple[Scene, float]:
-    """The scene that looks most like a picture, and the root mean square of their difference.
+    """The nearest scene to a picture, and the root mean square of their difference.
 
     It names a scene for any picture at all, so only a small difference makes the name mean much.
     """

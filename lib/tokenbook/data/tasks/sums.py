@@ -1,4 +1,4 @@
-"""Sums of the digits 0 to 4, modulo 5, answered directly or with worked steps.
+"""Sums of the digits 0 to 4, modulo 5, answered directly or with a chain of thought.
 
 In a scrambled sum each new total is replaced by its entry in a table. Order then matters, and the
 digits can no longer be added all at once.
@@ -26,7 +26,7 @@ _OPENINGS = sorted(itertools.product(range(BASE), repeat=4), key=lambda d: zlib.
 _HELD_OUT = frozenset(_OPENINGS[: len(_OPENINGS) // 5])
 
 Batch = tuple[Int[np.ndarray, "B T"], Int[np.ndarray, "B T"], Bool[np.ndarray, "B T"]]
-"""What the model reads, what it should predict at each position, and which predictions count."""
+"""The inputs, the target at each position, and the loss mask."""
 
 
 def encode(text: str) -> list[int]:

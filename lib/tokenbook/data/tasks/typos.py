@@ -1,4 +1,4 @@
-"""Slips of the fingers, put into a text at a chosen rate."""
+"""Add typos to a text at a chosen rate."""
 
 import random
 import string

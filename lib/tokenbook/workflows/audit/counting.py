@@ -1,4 +1,4 @@
-"""Count every document twice, a batch at a time, keeping only the numbers."""
+"""Count every document with both tokenizers, a batch at a time, keeping only the counts."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ from tokenbook.data.shapes import Record
 from tokenbook.tokenization.base import Tokenizer
 from tokenbook.tokenization.loading import load_tokenizer
 from tokenbook.workflows.audit.results import Audit, FileAudit, Overflow, Side
-from tokenbook.workflows.measuring import Measured, Meter, measure_records
+from tokenbook.workflows.measuring import Measured, TokenCounter, measure_records
 
 EXCERPT, HEADINGS = 300, 10
 LOOK_BACK = 128  # tokens before a cut in which to find the start of its line
@@ -59,15 +59,15 @@ def audit_documents(
         result.unreadable.append(Unreadable(str(error.filename), f"{error.strerror}."))
 
     files = [RecordFile(path, options) for path in find_files(paths, closed_folder)]
-    meters = [Meter(str(name), load_tokenizer(name)) for name in (old, new)]
+    counters = [TokenCounter(str(name), load_tokenizer(name)) for name in (old, new)]
     rows = {file: FileAudit(str(file.path)) for file in files}
     owners: deque[RecordFile] = deque()  # of the records that are read and not yet counted
-    for record, sides in measure_records(_records(files, owners, on_progress), meters):
+    for record, sides in measure_records(_records(files, owners, on_progress), counters):
         file = owners.popleft()
         if isinstance(sides, str):
             file.reject(record.name, sides)
         else:
-            _add(record.name, sides, meters[1].tokenizer, rows[file], result)
+            _add(record.name, sides, counters[1].tokenizer, rows[file], result)
     for file, row in rows.items():
         row.unreadable = len(file.unreadable)
         row.reading = file.summary if file.records or not file.unreadable else "not read"
@@ -78,7 +78,7 @@ def audit_documents(
         raise InputError(f"There is no document that can be read.{first or empty}")
     result.files = list(rows.values())
     result.readings = describe(file for file in files if file.records or not file.unreadable)
-    result.notes += meters[0].notes | meters[1].notes
+    result.notes += counters[0].notes | counters[1].notes
     if old_price.example or new_price.example:
         result.notes.append(
             "The prices are examples, and no vendor's. Give your own with --prices."
@@ -131,7 +131,7 @@ def _add(
 
 
 def _dropped(ids: np.ndarray, room: int, tokenizer: Tokenizer) -> tuple[list[str], str]:
-    """The headed lines that lose any text when `ids` are cut at `room`, and the first text lost."""
+    """The headings that lose text when `ids` are truncated to `room`, and the first text lost."""
     start = max(room - LOOK_BACK, 0)
     cut = len(tokenizer.decode(ids[start:room]).rstrip("\ufffd"))  # it may split a character
     text = tokenizer.decode(ids[start:])

@@ -1,4 +1,4 @@
-"""An audit for people: the rows of its summary, and one HTML file that needs nothing else."""
+"""An audit's report: the rows of its summary, and a self-contained HTML file."""
 
 import base64
 import io
@@ -46,10 +46,8 @@ def summary(audit: Audit) -> list[tuple[str, str, str, str]]:
     rows += [row(f"length, {label}", before[key], after[key]) for key, label in _LENGTHS.items()]
     if old.budget and new.budget:
         rows.append(row("room for input", old.budget.input, new.budget.input))
-        change = f"{new.overflowing - old.overflowing:+,}"
-        rows.append(
-            ("documents that overflow", f"{old.overflowing:,}", f"{new.overflowing:,}", change)
-        )
+        was, now = old.overflowing, new.overflowing
+        rows.append(("documents that overflow", f"{was:,}", f"{now:,}", f"{now - was:+,}"))
     return rows
 
 
@@ -123,13 +121,13 @@ def write_report(audit: Audit, path: StrPath, failures: list[str], gated: bool =
         verdict=verdict(audit),
         prices=prices(audit),
         files=sorted(audit.files, key=lambda f: (-f.unreadable, f.old_tokens - f.new_tokens)),
-        pictures=_pictures(audit),
+        pictures=_plots(audit),
         most=MAX_ROWS,
     )
     write_bytes(Path(path), page.encode())
 
 
-def _pictures(audit: Audit) -> list[str]:
+def _plots(audit: Audit) -> list[str]:
     """Two plots, as PNG in base 64. They hold no user's text, so they need no font for it."""
     import matplotlib.style
     from matplotlib.figure import Figure
@@ -139,22 +137,19 @@ def _pictures(audit: Audit) -> list[str]:
     ends = min(old.min(), new.min()) / 1.2, max(old.max(), new.max()) * 1.2
     with matplotlib.style.context(plots.STYLE):
         figures = [Figure(figsize=(4.6, 3.4)) for _ in range(2)]
-        lengths, each = (figure.subplots() for figure in figures)
+        lengths, ratios = (figure.subplots() for figure in figures)
         bins = np.geomspace(*ends, 40).tolist()
         for values, label, colour in (old, "old", plots.BLUE), (new, "new", plots.ORANGE):
             lengths.hist(values, bins, histtype="step", linewidth=2, color=colour, label=label)
         lengths.set(xscale="log", xlabel="tokens in a document", ylabel="documents")
         shown = slice(None, None, -(-len(old) // MAX_POINTS))
-        newly = ((old <= rooms[0]) & (new > rooms[1]) if rooms else old < 0)[shown]
-        for chosen, colour, label in (
-            (~newly, plots.GREY, ""),
-            (newly, plots.RED, "newly overflows"),
-        ):
-            if chosen.any():
-                x, y = old[shown][chosen], (new / old)[shown][chosen]
-                each.scatter(x, y, s=12, alpha=0.6, linewidths=0, color=colour, label=label)
-        each.axhline(1, color="black", linewidth=1, label="no change")
-        each.set(xscale="log", xlim=ends, xlabel="old tokens", ylabel="new tokens over old")
+        x, y = old[shown], (new / old)[shown]
+        newly = (x <= rooms[0]) & (new[shown] > rooms[1]) if rooms else np.zeros(len(x), bool)
+        for at, colour, label in (~newly, plots.GREY, ""), (newly, plots.RED, "newly overflows"):
+            if at.any():
+                ratios.scatter(x[at], y[at], s=12, alpha=0.6, lw=0, color=colour, label=label)
+        ratios.axhline(1, color="black", linewidth=1, label="no change")
+        ratios.set(xscale="log", xlim=ends, xlabel="old tokens", ylabel="new tokens over old")
         if rooms:
             lengths.axvline(rooms[1], color=plots.RED, linestyle="--", label="new room for input")
         pictures = []

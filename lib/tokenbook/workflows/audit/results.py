@@ -1,4 +1,4 @@
-"""What an audit found, and whether that is acceptable."""
+"""An audit's results, and the thresholds that can fail it."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ PERCENTILES = {"median": 50, "p90": 90, "p99": 99, "max": 100}
 
 @dataclass
 class Side:
-    """The documents under one tokenizer."""
+    """The documents' token counts under one tokenizer, the old or the new."""
 
     name: str
     budget: Budget | None
@@ -32,7 +32,7 @@ class Side:
 
     @property
     def cost(self) -> float:
-        """Of sending each document once, with no cache, and of the logged replies."""
+        """The cost of sending each document once, with no cache, and of the logged replies."""
         return self.cost_at(self.price)
 
     def cost_at(self, price: Price) -> float:
@@ -122,7 +122,7 @@ class Audit:
         max_newly_overflowing: int | None = None,
         max_unreadable: int | None = None,
     ) -> list[str]:
-        """A sentence for each threshold that is passed. Increases are in per cent.
+        """A sentence for each threshold that is exceeded. Increases are in per cent.
 
         Any threshold also fails on what could not be read, unless `max_unreadable` allows it.
         """
@@ -143,7 +143,7 @@ class Audit:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        """All of it, but for each document's length."""
+        """The results as JSON data, without each document's length."""
         return {
             "documents": len(self.old.lengths),
             "old_tokens": self.old.tokens,
@@ -163,8 +163,10 @@ class Audit:
 
 
 def percent_change(old: float, new: float) -> float:
-    """Rounded, so that 100 to 110 is 10 exactly. From nothing to something is infinite."""
-    return round(100 * (new - old) / old, 9) if old else float("inf") if new else 0.0
+    """The change in per cent, rounded so that 100 to 110 is 10 exactly. From 0 it is infinite."""
+    if not old:
+        return float("inf") if new else 0.0
+    return round(100 * (new - old) / old, 9)
 
 
 def check_thresholds(
@@ -175,7 +177,7 @@ def check_thresholds(
     *,
     has_window: bool,
 ) -> None:
-    """Refuse a threshold that could never be passed, because a gate must not fail open."""
+    """Refuse a threshold that could never be exceeded, because a gate must not fail open."""
     for name, percent in ("token", tokens), ("cost", cost):
         if percent is not None:
             check_number(f"The most {name} increase", percent, -100)
