@@ -17,7 +17,7 @@ from tokenbook.training import bits_per_byte, token_stream
 from tokenbook.training.checkpoints import saved_steps
 from tokenbook.workflows import TrainRequest, train
 from tokenbook.workflows.training import run as training_run
-from tokenbook.workflows.training.report import verdict
+from tokenbook.workflows.training.report import summary
 
 SETTINGS = {"size": "micro", "vocab_size": 320, "steps": 10, "checkpoint_every": 3}
 
@@ -73,7 +73,7 @@ def test_the_best_checkpoint_is_exported_and_the_figure_is_its_own(misled):
     )
     assert run.metrics["val_bits_per_byte"] == pytest.approx(score) == scores[3] < scores[10]
     assert len(run.metrics["train_bits_per_byte"]) == 10
-    assert "the best checkpoint, from step 3 of 10" in verdict(run.metrics, run.held_out)
+    assert "the best checkpoint, from step 3 of 10" in summary(run.metrics, run.held_out)
 
 
 def test_the_best_checkpoint_survives_a_resume(misled, tmp_path):
@@ -159,10 +159,10 @@ def test_a_write_that_fails_inside_orbax_gives_one_message(finished_run, text_fi
     assert weights(train(out=tmp_path, resume=True).folder) == weights(finished_run.folder)
 
 
-def test_the_verdict_says_when_counting_wins(finished_run):
+def test_the_summary_says_when_counting_wins(finished_run):
     def said(counts):
         metrics = finished_run.metrics | {"val_bits_per_byte": 3.0, "unigram_bits_per_byte": counts}
-        return verdict(metrics, finished_run.held_out)
+        return summary(metrics, finished_run.held_out)
 
     assert "needs 3.000 bits per byte. Unigram counts need 2.500" in said(2.5)
     assert "does not beat counting" in said(2.5) and "does not beat" not in said(3.5)

@@ -1,15 +1,15 @@
 """`tokenbook audit`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from rich import progress
 from rich.table import Column, Table
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
-from tokenbook.cli.output import Encoding, Field, Json, Raw, console, say, show, show_json
+from tokenbook.cli.output import Encoding, Field, Json, Paths, Raw, console, say, show, show_json
 from tokenbook.core.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Count = Annotated[int | None, Option(help="Fail above this many.")]
 
 
 def audit(
-    paths: Annotated[list[str], Argument(help="Text, JSONL, JSON and CSV files, and folders.")],
+    paths: Paths,
     old: Annotated[str, Option(help="A Hub name, a folder, or a tokenizer's file.")],
     new: Annotated[str, Option(help="The same, for the tokenizer that replaces it.")],
     window: Annotated[int | None, Option(help="The new model's window, in tokens.")] = None,
@@ -141,19 +141,15 @@ def _progress_bar() -> Iterator[Callable[[int, int], None]]:
     screen, tenths = console(stderr=True), {0}
     columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
     # Notebooks and CI set FORCE_COLOR, which makes Rich take a pipe for a terminal.
-    watched = screen.is_terminal and screen.file.isatty()
-    bar = progress.Progress(*columns, console=screen, transient=True, disable=not watched)
+    on_terminal = screen.is_terminal and screen.file.isatty()
+    bar = progress.Progress(*columns, console=screen, transient=True)
     task = bar.add_task("", total=None)
 
     def on_progress(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
-        if bar.disable and total > 10**7 and (tenth := 10 * done // total) not in tenths:
+        if not on_terminal and total > 10**7 and (tenth := 10 * done // total) not in tenths:
             tenths.add(tenth)
             say(f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
 
-    bar.start()
-    try:
+    with bar if on_terminal else nullcontext():
         yield on_progress
-    finally:
-        if not bar.disable:
-            bar.stop()

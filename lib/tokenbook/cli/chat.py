@@ -53,7 +53,7 @@ def chat(
         if turn.dropped:
             show(f"[The window is full. Old turns dropped: {turn.dropped}]")
         show_stream("", conversation.reply(turn))
-        show(_account(turn.request.trace, turn.resent, len(turn.request.token_ids)))
+        show(_turn_summary(turn.request.trace, turn.resent, len(turn.request.token_ids)))
 
 
 def _messages() -> Iterator[str]:
@@ -69,7 +69,7 @@ def _messages() -> Iterator[str]:
             yield message
 
 
-def _account(trace: RequestTrace, resent: int, written: int) -> str:
+def _turn_summary(trace: RequestTrace, resent: int, written: int) -> str:
     cut = ", cut at the limit" if trace.outcome == "length" else ""
     return (
         f"[sent {trace.prompt_tokens:,} tokens: {resent:,} resent, "

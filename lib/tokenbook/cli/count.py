@@ -4,16 +4,16 @@ from dataclasses import asdict
 from typing import Annotated
 
 from rich.table import Column, Table
-from typer import Argument, Option
+from typer import Option
 
-from tokenbook.cli.output import Encoding, Field, Json, Raw, console, say, show_json
+from tokenbook.cli.output import Encoding, Field, Json, Paths, Raw, console, say, show_json
 from tokenbook.core.terminal import printable
 
 DEFAULT_TOKENIZER = "openai-community/gpt2"
 
 
 def count(
-    paths: Annotated[list[str], Argument(help="Text, JSONL, JSON and CSV files, and folders.")],
+    paths: Paths,
     tokenizer: Annotated[
         list[str] | None, Option(help="A folder, file or Hub name. May repeat. GPT-2's by default.")
     ] = None,
@@ -38,15 +38,10 @@ def count(
         totals = {"bytes": total.bytes, "tokens": tokens}
         show_json({"files": rows, **totals, "unreadable": unreadable, "notes": notes})
         return
-    table = Table(
-        Column("file", overflow="fold"),
-        Column("tokenizer", overflow="fold"),
-        *(
-            Column(name, justify="right", no_wrap=True)
-            for name in ("bytes", "tokens", "bytes/token")
-        ),
-        box=None,
-    )
+    labels = (Column(name, overflow="fold") for name in ("file", "tokenizer"))
+    headers = "bytes", "tokens", "bytes/token"
+    numbers = (Column(name, justify="right", no_wrap=True) for name in headers)
+    table = Table(*labels, *numbers, box=None)
     for file in [*files, total] if len(files) > 1 else files:
         for name, n in file.tokens.items():
             density = f"{file.bytes / n:.2f}" if n else "-"

@@ -39,17 +39,16 @@ def generate(
     how = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed)
     check_integer("draft_tokens", draft_tokens, 1, MAX_DRAFT_TOKENS)
     _, lm = open_model(model, dtype, quantize)
-    guesser: Draft = (
-        None if draft is None else "lookup" if draft == "lookup" else load(draft, dtype, quantize)
-    )
+    drafter: Draft = None
+    if draft is not None:
+        drafter = "lookup" if draft == "lookup" else load(draft, dtype, quantize)
     request = lm.tokenizer.encode_chat([{"role": "user", "content": prompt}]) if chat else prompt
     stream = lm.stream(
-        request, max_new_tokens, stop=stop, draft=guesser, draft_tokens=draft_tokens, **asdict(how)
+        request, max_new_tokens, stop=stop, draft=drafter, draft_tokens=draft_tokens, **asdict(how)
     )
     if as_json:
-        show_json(
-            {key: value for key, value in asdict(stream.finish()).items() if value is not None}
-        )
+        record = asdict(stream.finish())
+        show_json({key: value for key, value in record.items() if value is not None})
         return
     show_stream("" if chat else prompt, stream)
     completion = stream.finish()

@@ -25,10 +25,11 @@ def grade(
     if csv:
         check_csv_path(csv)
     pending = grade_notebooks(find_notebooks(paths), timeout) if paths else grade_progress(timeout)
+    report = say if as_json else show  # stdout is kept for the JSON
     grades = []
     for result in pending:
         grades.append(result)
-        (say if as_json else show)(result.describe())
+        report(result.describe())
     counted = [result for result in grades if result.counted]
     points, most = sum(g.points for g in counted), sum(g.max_points for g in counted)
     if csv:

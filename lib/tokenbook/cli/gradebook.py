@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from tokenbook.cli.grade import Timeout
 from tokenbook.cli.output import say, show
+from tokenbook.core.storage import user_path
 
 if TYPE_CHECKING:
     from tokenbook.course.grading import Grade
@@ -61,7 +62,7 @@ def gradebook(
         show(f"Notebooks that had not changed, and kept their grades: {book.reused}.")
     for edited, new in book.beside.items():
         show(f"{edited} has your changes, and was left alone. The new one is {new}")
-    table = book.beside.get(out.expanduser() / "gradebook.csv", out / "gradebook.csv")
+    table = book.beside.get(user_path(out) / "gradebook.csv", out / "gradebook.csv")
     noted = sum(bool(report.notes) for report in book.reports)
     show(f"{len(book.reports)} learners, out of {book.max_points} points: {table}")
     show(f"Feedback is in {out / 'feedback'}. Rows with a note to read: {noted}.")

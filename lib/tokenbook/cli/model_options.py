@@ -1,4 +1,4 @@
-"""The options that choose a model, and opening it."""
+"""The options that choose a model, and the loading of it."""
 
 from typing import TYPE_CHECKING, Annotated
 

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from tokenbook.core.terminal import printable
 
+Paths = Annotated[list[str], typer.Argument(help="Text, JSONL, JSON and CSV files, and folders.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Encoding = Annotated[
     str | None, typer.Option(help="The files' encoding, such as gb18030. Detected by default.")

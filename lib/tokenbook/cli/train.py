@@ -152,9 +152,11 @@ def _report(result: "TrainResult", as_json: bool) -> None:
     lm, prompt = result.lm, sample_prompt(result.held_out)
     record: dict[str, Any] = {k: v for k, v in result.metrics.items() if not isinstance(v, list)}
     stream = lm.stream(prompt, 160)
-    (say if as_json else show)(f"\n{summary(result.metrics, result.held_out)}\n")
-    if not as_json:
-        show("A sample:\n")
+    losses = f"\n{summary(result.metrics, result.held_out)}\n"
+    if as_json:
+        say(losses)
+    else:
+        show(f"{losses}\nA sample:\n")
         show_stream(prompt, stream)
     speeds = cache_speeds(lm, result.held_out)
     if as_json:

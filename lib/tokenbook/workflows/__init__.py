@@ -23,11 +23,7 @@ __all__ = [
 
 __getattr__ = lazy_names(
     __name__,
-    dict.fromkeys(["FileCount", "count_tokens"], "count")
-    | dict.fromkeys(["TrainResult", "train"], "training.run")
-    | {
-        "TrainRequest": "training.plan",
-        "Audit": "audit.results",
-        "audit_documents": "audit.counting",
-    },
+    {"Audit": "audit.results", "audit_documents": "audit.counting"}
+    | {"FileCount": "count", "count_tokens": "count"}
+    | {"TrainRequest": "training.plan", "TrainResult": "training.run", "train": "training.run"},
 )

@@ -1,4 +1,4 @@
-"""How this process finds the others of its job. The settings are checked before JAX is imported."""
+"""Join a multi-process JAX job. The settings are checked before JAX is imported."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _FLAGS = "--coordinator, --processes and --process-id"
 
 @dataclass(frozen=True)
 class Cluster:
-    """Either all of the first three, or none, and then JAX detects them."""
+    """Settings of `jax.distributed`. Give all of the first three, or none for JAX to detect."""
 
     coordinator: str | None = None
     processes: int | None = None
@@ -64,7 +64,7 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 
 def _check_free(address: str) -> None:
-    """JAX would crash with no explanation."""
+    """Refuse a port that is in use, on which JAX would crash with no explanation."""
     host, port = _host_and_port(address)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -3,6 +3,7 @@
 The plan is stored at the start, so that no later default can change a run.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -19,17 +20,12 @@ from tokenbook.core.errors import (
     check_seed,
     warn,
 )
-from tokenbook.core.storage import RUN_FILE, read_json, write_json
+from tokenbook.core.storage import RUN_FILE, read_json, user_path, write_json
 from tokenbook.data.corpora import CORPORA, load_corpus
 from tokenbook.data.corpus import Corpus, read_corpus
-from tokenbook.tokenization.base import CONFIG_FILE, Tokenizer
+from tokenbook.tokenization.base import Tokenizer
 from tokenbook.tokenization.bpe import MAX_VOCAB_SIZE
-from tokenbook.tokenization.loading import (
-    KINDS,
-    load_tokenizer,
-    suggest_vocab_size,
-    train_tokenizer,
-)
+from tokenbook.tokenization.loading import KINDS, suggest_vocab_size, train_tokenizer
 from tokenbook.training.sizes import MAX_STEPS, SIZES, SMALL_TEXT, TrainConfig, supported_vocab_size
 
 MIN_BYTES = 1000
@@ -77,7 +73,7 @@ class TrainRequest:
     def filled_from(self, stored: Mapping[str, Any]) -> Self:
         """The stored request, unless this one contradicts it in a way that changes training."""
         given = {name: value for name, value in asdict(self).items() if value not in (None, ())}
-        stored = {"field": None, "raw": True, **stored}  # the first release read every file raw
+        stored = {"field": None, "raw": True, **stored}  # a plan without these read files raw
         if not (self.raw or self.field):
             del given["raw"]
         elif self.raw:
@@ -94,14 +90,14 @@ class TrainRequest:
         return replace(self, **{**stored, "paths": tuple(stored["paths"]), **given, **source})
 
     def read(self) -> tuple[Self, Corpus]:
-        """The text, and a request that names it in a way that works from any folder."""
+        """Load the corpus. The request that comes with it has absolute paths."""
         if self.paths:
             corpus = read_corpus(self.paths, self.encoding, field=self.field, raw=self.raw)
             if corpus.size < MIN_BYTES:
                 raise InputError(
                     f"The text has {corpus.size:,} bytes. Training needs at least {MIN_BYTES:,}."
                 )
-            paths = tuple(str(Path(path).expanduser().absolute()) for path in self.paths)
+            paths = tuple(str(user_path(path).absolute()) for path in self.paths)
             return replace(self, paths=paths), corpus
         try:
             corpus = load_corpus(self.corpus or "shakespeare")
@@ -115,7 +111,7 @@ class TrainRequest:
 
 @dataclass(frozen=True)
 class Plan:
-    """The contents of tokenbook_run.json."""
+    """A run's resolved configuration: the contents of tokenbook_run.json."""
 
     request: TrainRequest
     text_sha256: str
@@ -132,9 +128,8 @@ class Plan:
         record = read_json(folder / RUN_FILE)
         try:
             model, training = ModelConfig(**record["model"]), TrainConfig(**record["training"])
-            return cls(
-                request.filled_from(record["request"]), record["text_sha256"], model, training
-            )
+            request = request.filled_from(record["request"])
+            return cls(request, record["text_sha256"], model, training)
         except (KeyError, TypeError) as error:
             raise FormatError(f"{folder / RUN_FILE} is damaged ({error!r}).") from None
 
@@ -159,28 +154,21 @@ def new_tokenizer(request: TrainRequest, training_text: Corpus) -> tuple[TrainRe
     return request, train_tokenizer(documents, vocab_size, kind)
 
 
-def stored_tokenizer(plan: Plan, folder: Path, training_text: Corpus) -> Tokenizer:
-    """The run's tokenizer. One that was never saved is trained again, and comes out the same."""
-    if (folder / CONFIG_FILE).exists():
-        return load_tokenizer(folder)
-    return new_tokenizer(plan.request, training_text)[1]
-
-
 def new_plan(
     request: TrainRequest, corpus: Corpus, vocab_size: int, text_tokens: int, shares: int
 ) -> Plan:
-    """Work out the model and the schedule from a request that `new_tokenizer` has completed.
+    """Choose the model and the schedule for a request that `new_tokenizer` has completed.
 
-    The size's batch is rounded up, so that it can be cut into `shares` equal parts.
+    The size's batch is rounded up, so that it splits evenly among `shares` data-parallel devices.
     """
     size = SIZES[str(request.size)]
     steps = request.steps or size.default_steps(vocab_size, text_tokens)
     rate = size.learning_rate if request.learning_rate is None else request.learning_rate
-    small = corpus.size < SMALL_TEXT  # its held-out loss turns upwards, so look more often
-    every = request.checkpoint_every or min(1000, max(5, -(-steps // (10 if small else 5))))
+    small = corpus.size < SMALL_TEXT  # it overfits, so evaluate more often
+    every = request.checkpoint_every or min(1000, max(5, math.ceil(steps / (10 if small else 5))))
     seed = request.seed or 0
     request = replace(request, steps=steps, learning_rate=rate, seed=seed, checkpoint_every=every)
-    batch_size = size.batch_size + -size.batch_size % shares
+    batch_size = math.ceil(size.batch_size / shares) * shares
     training = replace(
         size.train_config(), steps=steps, batch_size=batch_size, learning_rate=rate, seed=seed
     )

@@ -47,7 +47,7 @@ def sample_prompt(held_out: Corpus) -> str:
 
 
 def cache_speeds(lm: LanguageModel, held_out: Corpus) -> dict[str, Speed]:
-    """Speed with and without the cache, after a prompt of half the window, compilation apart."""
+    """Generation speed with and without the KV cache, after a warm-up and a half-window prompt."""
     ids = lm.tokenizer.encode(held_out.documents[0][:10_000])
     prompt = list(itertools.islice(itertools.cycle(ids), lm.config.window // 2))
     speeds = {}

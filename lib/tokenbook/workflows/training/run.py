@@ -1,4 +1,4 @@
-"""The whole job: from text to a trained model in a folder."""
+"""The training run: fit, checkpoint, evaluate, and export the best model."""
 
 import time
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from tokenbook.core.errors import DivergedError
-from tokenbook.core.storage import StrPath, read_json, write_json
+from tokenbook.core.storage import StrPath, read_json, user_path, write_json
 from tokenbook.data.corpus import Corpus
 from tokenbook.inference.language_model import LanguageModel
 from tokenbook.inference.loading import load
@@ -62,24 +62,25 @@ def train(
 
     With `resume`, the run in `out` goes on from its last checkpoint to the same weights as an
     unbroken one. The model is that of the checkpoint with the lowest held-out loss.
-    `say` hears of each stage, and `on_step` of each step's training loss.
+    `say` is called with a line for each stage, and `on_step` with each step's training loss.
     `mesh` is as for `Trainer`, and may differ when resuming. After `jax.distributed.initialize`,
-    every process makes this call, and only process 0 hears anything.
+    every process makes this call, and only process 0 calls `say` and `on_step`.
     """
     started = time.perf_counter()
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else user_path(out)
     if not is_leader():
         say, on_step = lambda message: None, lambda step, steps, bits_per_byte: None
     with open_run(request or TrainRequest(), folder, resume, mesh) as (folder, run):
         _describe(run, folder, mesh, say)
-        if exchange("finished" * (folder / METRICS_FILE).exists())[0]:
+        state = "finished" if (folder / METRICS_FILE).exists() else "unfinished"
+        if exchange(state)[0] == "finished":  # every process goes by what the leader sees
             say("This run has already finished.")
         else:
             _fit(run, folder, mesh, started, say, on_step)
         with together():
             lm, metrics = load(folder), read_json(folder / METRICS_FILE)
-    if "exported_step" not in metrics:  # the first release kept the last step, and had no baseline
-        metrics |= {"unigram_bits_per_byte": _baseline(run), "exported_step": metrics["steps"]}
+    if "exported_step" not in metrics:  # such a run kept its last step, and stored no baseline
+        metrics |= {"unigram_bits_per_byte": _unigram_loss(run), "exported_step": metrics["steps"]}
     return TrainResult(folder, lm, metrics, run.held_out)
 
 
@@ -89,14 +90,12 @@ def _describe(run: Run, folder: Path, mesh: MeshRequest, say: Say) -> None:
     for reading in corpus.readings:
         say(f"           {reading}")
     say(f"Tokenizer  {plan.request.tokenizer}, {model.vocab_size:,} tokens")
-    say(
-        f"Model      {model.parameter_count:,} parameters in {model.layers} layers of {model.width}"
-    )
+    layers = f"{model.layers} layers of {model.width}"
+    say(f"Model      {model.parameter_count:,} parameters in {layers}")
     say(f"Training   {training.steps:,} steps of {training.batch_size} x {model.window} tokens")
     processes, devices = jax.process_count(), jax.device_count()
-    say(
-        f"Device     {describe_devices()}" + f", in each of {processes} processes" * (processes > 1)
-    )
+    each = f", in each of {processes} processes" if processes > 1 else ""
+    say(f"Device     {describe_devices()}{each}")
     if devices > 1:
         data, tensor = make_mesh(mesh, model, training.batch_size).devices.shape
         say(f"Mesh       data={data},tensor={tensor}, on {data * tensor} of {devices} devices")
@@ -122,7 +121,7 @@ def _fit(
             on_step(trainer.step, steps, loss * to_bits_per_byte)
             if trainer.step % (plan.request.checkpoint_every or steps) and trainer.step < steps:
                 continue
-            score = _score(trainer, run, _SAMPLED_TOKENS)
+            score = _held_out_loss(trainer, run, _SAMPLED_TOKENS)
             notes["held_out"].append({"step": trainer.step, "bits_per_byte": score})
             notes["seconds"] = time.perf_counter() - started
             best = _best_first(notes["held_out"], [*saved_steps(checkpoints), trainer.step])[0]
@@ -138,8 +137,8 @@ def _fit(
             break
     lm = LanguageModel(trainer.snapshot(), tokenizer)
     metrics = {
-        "val_bits_per_byte": _score(trainer, run, _FINAL_TOKENS),
-        "unigram_bits_per_byte": _baseline(run),
+        "val_bits_per_byte": _held_out_loss(trainer, run, _FINAL_TOKENS),
+        "unigram_bits_per_byte": _unigram_loss(run),
         "exported_step": trainer.step,
         "seconds": time.perf_counter() - started,
         "corpus": run.corpus.name,
@@ -159,18 +158,18 @@ def _fit(
             write_json(folder / METRICS_FILE, metrics)
 
 
-def _score(trainer: Trainer, run: Run, max_tokens: int) -> float:
+def _held_out_loss(trainer: Trainer, run: Run, max_tokens: int) -> float:
     score = bits_per_byte(trainer.snapshot(), run.tokenizer, run.held_out_tokens, max_tokens)
     if not np.isfinite(score):
         raise DivergedError(f"The held-out loss became {score} at step {trainer.step:,}.")
     return score
 
 
-def _baseline(run: Run) -> float:
+def _unigram_loss(run: Run) -> float:
     return unigram_bits_per_byte(run.tokenizer, run.tokens, run.held_out_tokens)
 
 
 def _best_first(held_out: list[dict[str, Any]], steps: list[int]) -> list[int]:
-    """Those of `steps` that were scored, from the lowest held-out loss to the highest."""
+    """Those of `steps` that were evaluated, from the lowest held-out loss to the highest."""
     ranked = sorted(held_out, key=lambda point: (point["bits_per_byte"], -point["step"]))
     return [point["step"] for point in ranked if point["step"] in steps]

@@ -1,4 +1,4 @@
-"""Run a cluster's process under a parent that can say why it ended.
+"""Supervise a multi-process job's worker from a parent process, which can say why it ended.
 
 When JAX loses a peer it aborts from C++, which Python cannot catch, after a page of its own log.
 It also writes to stdout, where a command's results go.
@@ -15,8 +15,9 @@ from typing import NoReturn
 
 from tokenbook.core.errors import InputError, TokenbookError
 
+# A lost peer is an exception in a collective, or a fatal line in JAX's log. Neither has a type.
 _LOST_PEER = re.compile(r"Gloo \w+.* failed|NCCL|coordination.?service|JAX distributed", re.I)
-_JAX_GIVES_UP = re.compile(rb"[EF]\d{4} .*(coordination_service|JAX distributed service)")
+_FATAL_LINE = re.compile(rb"[EF]\d{4} .*(coordination_service|JAX distributed service)")
 _RAISED = b"tokenbook: lost a peer: "
 
 
@@ -35,8 +36,8 @@ def supervised() -> Iterator[None]:
     os.close(log_out)
     os.close(held)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a child that waits for a peer would not hear it
-    threading.Thread(target=_end_with_parent, args=[lifeline], daemon=True).start()
-    _divert_native_output(log_in)
+    threading.Thread(target=_exit_with_parent, args=[lifeline], daemon=True).start()
+    _redirect_native_output(log_in)
     try:
         yield
     except Exception as error:
@@ -46,12 +47,12 @@ def supervised() -> Iterator[None]:
         os._exit(1)  # an orderly exit would wait for the peer
 
 
-def _end_with_parent(lifeline: int) -> None:
+def _exit_with_parent(lifeline: int) -> None:
     os.read(lifeline, 1)  # nothing is ever written: this returns when the other end is closed
     os._exit(1)
 
 
-def _divert_native_output(log: int) -> None:
+def _redirect_native_output(log: int) -> None:
     """Python goes on printing where it did. What C++ prints goes to `log`."""
     for name, number in ("stdout", 1), ("stderr", 2):
         old = getattr(sys, name)
@@ -61,13 +62,13 @@ def _divert_native_output(log: int) -> None:
 
 
 def _watch(child: int, log: int) -> NoReturn:
-    """Pass on the child's log, up to the point where JAX gives up."""
-    last_words: list[bytes] = []
+    """Forward the child's log up to JAX's fatal error, and then end as the child did."""
+    fatal_log: list[bytes] = []
     try:
         with os.fdopen(log, "rb") as lines:
             for line in lines:
-                if last_words or line.startswith(_RAISED) or _JAX_GIVES_UP.match(line):
-                    last_words.append(line)
+                if fatal_log or line.startswith(_RAISED) or _FATAL_LINE.match(line):
+                    fatal_log.append(line)
                 elif line.strip() and b"connected peer ranks" not in line:
                     os.write(2, line)
     except KeyboardInterrupt:
@@ -76,13 +77,13 @@ def _watch(child: int, log: int) -> NoReturn:
     finally:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     advice = "Nothing saved is lost. Start every process again, with --resume and the same --out."
-    if status and last_words:
+    if status and fatal_log:
         raise TokenbookError(
             "Another process of this job has died, cannot be reached, or did not join within "
-            f"--peer-timeout. {advice} JAX said: {_reason(b''.join(last_words))}"
+            f"--peer-timeout. {advice} JAX said: {_reason(b''.join(fatal_log))}"
         )
     if status < 0:
-        cause = ", perhaps for lack of memory" * (status == -signal.SIGKILL)
+        cause = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
         raise TokenbookError(f"Training was ended by signal {-status}{cause}. {advice}")
     sys.exit(status)
 
