@@ -33,14 +33,20 @@ def exercise_cells(root):
 
 
 def imports(root):
-    """As import statements: the API reference, the manual's examples, and the exercise sets."""
+    """As import statements: the API reference, the manual's text and examples, and exercises."""
     found = set()
     for module in api_modules(root):
         code = (root / "lib" / module.replace(".", "/") / "__init__.py").read_text("utf-8")
         names = ast.literal_eval(re.search(r"^__all__ = (\[.*?\])", code, re.M | re.S)[1])
         found |= {f"from {module} import {name}" for name in names}
-    pages = [root / "README.md", *root.glob("book/manual/*.md")]
-    sources = [block for page in pages for block in python_blocks(page.read_text("utf-8"))]
+    paths = [root / "README.md", *root.glob("book/manual/*.md")]
+    pages = {path.stem: path.read_text("utf-8") for path in paths if path.stem != "contributing"}
+    for page in pages.values():
+        for module, name in re.findall(r"`(?:tokenbook\.|(?=training\.))([\w.]+)\.(\w+)", page):
+            found.add(f"from tokenbook.{module} import {name}")
+    for row in re.findall(r"^\| \d+ \| (`.*?) \|", pages["miniatures"], re.MULTILINE):
+        found |= {f"from tokenbook.frontier import {name}" for name in re.findall(r"\w+", row)}
+    sources = [block for page in pages.values() for block in python_blocks(page)]
     for source in sources + [cell["source"] for cell in exercise_cells(root)]:
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("tokenbook"):

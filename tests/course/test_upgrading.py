@@ -164,6 +164,21 @@ def test_a_given_cell_that_both_changed_appears_twice(course, work):
     assert "import itertools" in ours and theirs == mine
 
 
+def test_an_unstamped_set_gets_our_change_to_the_one_cell_that_was_edited(
+    course, work, monkeypatch
+):
+    def add(line):
+        return lambda n: n["cells"][1].update(source=n["cells"][1]["source"] + line)
+
+    start = outlines.outline(content.read_notebook(work / SET))
+    monkeypatch.setattr(outlines, "unstamped", lambda name: [start])
+    edit(work / SET, add("\nimport os"))
+    edit(work / SET, lambda notebook: notebook["metadata"].clear())
+    edit(course / SOLUTIONS, add("\nimport re"))
+    upgrade(work)
+    assert [source[-2:] for source in sources(work / SET)[1:3]] == ["re", "os"]
+
+
 def test_graders_pass_over_the_old_files(course, work):
     edit(course / SOLUTIONS, revise_set)
     upgrade(work)

@@ -65,7 +65,7 @@ def origin(work: Notebook, current: Notebook, name: str) -> Outline:
     """The version that `work` began as: the one in its stamp, or else the nearest that we know."""
     found = {cell.digest for cell in outline(work)}
     return stamped(work) or min(
-        [outline(current), *unstamped(name)],
+        [*unstamped(name), outline(current)],  # in a tie the older, so that no change is missed
         key=lambda version: len(found ^ {cell.digest for cell in version}),
     )
 
