@@ -14,7 +14,7 @@ from tokenbook.cli import main
 from tokenbook.core import InputError
 from tokenbook.serving import Engine, EngineConfig, Server
 from tokenbook.serving.http.access import Access
-from tokenbook.serving.http.protocol import ApiError
+from tokenbook.serving.http.errors import ApiError
 
 BODY, PAGE = {"prompt": "a", "max_tokens": 1}, "https://app.example"
 

@@ -11,6 +11,7 @@ from support import GPT, LLAMA, oracle_logits, random_lm, random_model
 from tokenbook.core import InputError, WindowError
 from tokenbook.core.block_pool import BlockPool
 from tokenbook.inference import LanguageModel, Sampling, load
+from tokenbook.inference.sampling import sample, stack
 from tokenbook.model import empty_cache
 from tokenbook.model.paged import PagedLayer
 from tokenbook.serving import Engine, EngineConfig
@@ -73,11 +74,15 @@ def test_compilations_are_bounded_by_the_buckets(compilations):
     lm = random_lm(replace(LLAMA, layers=1, window=130))  # a shape that no other test has compiled
     engine = Engine(lm, replace(TIGHT, max_batch=3, chunk=24))
     assert engine.runner.shapes == [(1, 1), (1, 16), (1, 24), (2, 1), (3, 1)]
+    for B in 1, 2, 3:  # all models of one vocabulary share the sampler, so it may be compiled
+        logits, steps = np.zeros((B, lm.config.vocab_size), np.float32), np.zeros(B, np.int32)
+        sample(logits, stack([GREEDY] * B), steps, lm.tokenizer.vocab_size)
     compilations.clear()
     engine.warm_up()
     assert len(compilations) == 5
     random_traffic(engine, 0)
     engine.submit("hot", 9, Sampling(temperature=1.3, top_k=5, top_p=0.5, min_p=0.1, seed=9))
+    engine.submit("processed", 3, logits_processor=lambda tokens, logits: -logits)
     engine.run()
     assert len(compilations) == 5
 
@@ -117,6 +122,18 @@ def test_each_request_keeps_its_own_settings_and_seed_through_preemption(lm):
         assert request.completion() == lm.generate("明月", 50, **asdict(how))
 
 
+def test_a_processor_is_called_once_for_each_token_and_never_inside_a_prefill(lm):
+    engine, seen = Engine(lm, TIGHT), []
+
+    def record(tokens, logits):
+        seen.append(tokens)
+        return logits
+
+    request = engine.submit(range(40), 3, GREEDY, logits_processor=record)
+    engine.run()
+    assert seen == [request.token_ids[:n] for n in range(3)]
+
+
 def test_a_wholly_cached_prompt_is_partly_read_again_and_gives_the_same_reply(lm):
     engine = Engine(lm, TIGHT)
     first, second = (engine.submit(range(12), 8, GREEDY) for _ in range(2))
@@ -138,6 +155,21 @@ def test_a_prefix_is_kept_only_as_configured(lm, settings, cached):
         request = engine.submit(range(9), 1)
         engine.run()
     assert request.trace.cached_tokens == cached
+
+
+def test_a_learners_pool_that_knows_no_salts_can_replace_the_engines(lm):
+    class Unsalted(BlockPool):  # with the signatures of exercise set 9
+        def claim(self, tokens):
+            return super().claim(tokens)
+
+        def publish(self, table, tokens):
+            super().publish(table, tokens)
+
+    engine = Engine(lm, TIGHT)
+    engine.pool = engine.scheduler.pool = Unsalted(30, 4)
+    requests = [engine.submit(range(9), 1) for _ in range(2)]
+    engine.run()
+    assert [request.trace.cached_tokens for request in requests] == [0, 8]
 
 
 def test_the_trace_records_waiting_prefill_and_gaps(lm):
@@ -207,10 +239,14 @@ def test_the_step_lowers_for_accelerators_in_bfloat16(lm, platform, monkeypatch)
     half = jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), lm.model)
     engine, lowered = Engine(LanguageModel(half, lm.tokenizer), TIGHT), []
 
-    def lower(model, blocks, batch, vocab_size):
-        step = jax.jit(lambda *arguments: paged_step(*arguments, vocab_size))
-        lowered.append(step.trace(model, blocks, batch).lower(lowering_platforms=(platform,)))
-        return np.zeros(len(batch.start)), blocks
+    def lower(model, blocks, batch):
+        def step(model, blocks, batch):
+            logits, blocks = paged_step(model, blocks, batch)
+            return sample(logits, stack([GREEDY] * len(logits)), batch.start), blocks
+
+        traced = jax.jit(step).trace(model, blocks, batch)
+        lowered.append(traced.lower(lowering_platforms=(platform,)))
+        return np.zeros((len(batch.start), lm.config.vocab_size), np.float32), blocks
 
     monkeypatch.setattr("tokenbook.serving.runner.paged_step", lower)
     engine.runner.compile(1, 16)

@@ -11,9 +11,9 @@ from tokenbook.serving.scheduler import Scheduler, SequenceState
 def step(scheduler):
     """What an engine does, with a model that always writes 0."""
     plan = scheduler.schedule()
-    work = [(sequence, 1) for sequence in plan.decode] + [(plan.prefill, plan.chunk)] * bool(
-        plan.prefill
-    )
+    work = [(sequence, 1) for sequence in plan.decode]
+    if plan.prefill:
+        work.append((plan.prefill, plan.chunk))
     for sequence, count in work:
         assert len(sequence.table) * scheduler.pool.block_size >= sequence.computed + count
         scheduler.advance(sequence, count)
@@ -32,7 +32,7 @@ def test_a_long_prompt_is_read_in_chunks_while_others_decode():
     assert [plan.decode for plan in plans] == [[], [short], [short], [short], [short, long]]
 
 
-def test_the_youngest_is_preempted_and_returns_ahead_of_the_queue():
+def test_the_newest_is_preempted_and_returns_ahead_of_the_queue():
     scheduler = Scheduler(BlockPool(2, 4))
     old, young, later = SequenceState([1, 1]), SequenceState([2, 2]), SequenceState([3])
     for sequence in old, young, later:
@@ -41,7 +41,7 @@ def test_the_youngest_is_preempted_and_returns_ahead_of_the_queue():
     assert scheduler.running == [old] and list(scheduler.waiting) == [young, later]
 
 
-def test_a_job_larger_than_the_pool_is_refused_instead_of_waiting_for_ever():
+def test_a_sequence_larger_than_the_pool_is_refused_instead_of_waiting_for_ever():
     scheduler = Scheduler(BlockPool(2, 4))
     with pytest.raises(WindowError, match="9 tokens"):
         scheduler.add(SequenceState([1] * 9))
@@ -52,7 +52,7 @@ def test_a_job_larger_than_the_pool_is_refused_instead_of_waiting_for_ever():
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_every_job_ends_in_a_tight_pool(seed):
+def test_every_sequence_ends_in_a_tight_pool(seed):
     rng = random.Random(seed)
     pool = BlockPool(rng.randint(8, 14), 3)
     scheduler = Scheduler(pool, rng.randint(1, 6), rng.randint(1, 9), prefix_cache=seed % 3 > 0)
@@ -65,14 +65,11 @@ def test_every_job_ends_in_a_tight_pool(seed):
     for _ in range(sum(ends.values())):  # the oldest gains at least a token in every step
         step(scheduler)
         assert len(scheduler.running) <= scheduler.max_batch
-        for sequence in [
-            sequence for sequence in scheduler.running if len(sequence.tokens) == ends[sequence]
-        ]:
-            scheduler.remove(sequence)
-    assert (
-        all(len(sequence.tokens) == ends[sequence] for sequence in sequences)
-        and pool.available == pool.blocks
-    )
+        for sequence in list(scheduler.running):
+            if len(sequence.tokens) == ends[sequence]:
+                scheduler.remove(sequence)
+    assert all(len(sequence.tokens) == ends[sequence] for sequence in sequences)
+    assert pool.available == pool.blocks
 
 
 def test_scheduling_needs_no_jax():

@@ -191,7 +191,7 @@ def test_a_full_queue_refuses_and_clients_that_leave_give_up_their_places(server
 def test_an_engine_failure_reaches_every_client(server, client, gate):
     gate.clear()
     stream = client.completions.create(model=MODEL, prompt="a", stream=True)
-    server.engine.runner.run = lambda rows: 1 / 0
+    server.engine.runner.run = lambda *_: 1 / 0
     gate.set()
     with pytest.raises(openai.APIError, match="ZeroDivisionError"):
         list(stream)

@@ -1,4 +1,4 @@
-"""Many requests at once: the scheduler, the engine, and an OpenAI-compatible server."""
+"""Serving: the scheduler, the inference engine, and an OpenAI-compatible server."""
 
 from typing import TYPE_CHECKING
 

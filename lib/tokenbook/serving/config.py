@@ -9,12 +9,12 @@ DEFAULT_CACHE_BYTES = 512 * 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig:
-    """How much an `Engine` takes on at once, and how long it remembers."""
+    """The sizes of an `Engine`'s batches and KV cache, and its prefix caching."""
 
     max_batch: int = 16
     """The most requests that run together. The rest wait."""
     chunk: int = 256
-    """The most prompt tokens read in one step. Fewer make shorter pauses for the other requests."""
+    """The most tokens prefilled in one step. Fewer make shorter pauses for the other requests."""
     block_size: int = 16
     """The slots in a block. Only whole blocks are shared."""
     cache_tokens: int | None = None

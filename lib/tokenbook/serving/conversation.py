@@ -21,7 +21,7 @@ NO_TEMPLATE = (
 
 
 class Turn(NamedTuple):
-    """A message on its way."""
+    """A submitted message: its request, and what became of the history."""
 
     request: Request
     resent: int  # the prompt's tokens that repeat earlier turns

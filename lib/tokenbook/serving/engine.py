@@ -1,14 +1,16 @@
-"""The engine: the scheduler says who runs, the runner runs them, and each reply gains a token."""
+"""The inference engine: each step schedules requests, runs the model, and samples tokens."""
 
 import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from tokenbook.core.block_pool import BlockPool
 from tokenbook.core.errors import InputError, WindowError
@@ -27,23 +29,15 @@ from tokenbook.serving.trace import Outcome, RequestTrace, StepTrace
 STEPS_KEPT = 10_000
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Request(SequenceState):
-    """A prompt in the engine. `Engine.submit` makes one, and `trace` records what it met."""
+    """A request in the engine. `Engine.submit` makes one, and `trace` records its timings."""
 
-    def __init__(
-        self,
-        id: int,
-        prompt: list[int],
-        sampling: Sampling,
-        output: Detokenizer,
-        arrived: float,
-        cache_salt: str = "",
-        logits_processor: LogitsProcessor | None = None,
-    ) -> None:
-        super().__init__(prompt, salt=cache_salt)
-        self.id, self.sampling, self.output = id, sampling, output
-        self.logits_processor = logits_processor
-        self.trace = RequestTrace(len(prompt), arrived)
+    id: int
+    sampling: Sampling
+    output: Detokenizer
+    logits_processor: LogitsProcessor | None
+    trace: RequestTrace
 
     @property
     def done(self) -> bool:
@@ -69,7 +63,7 @@ class Request(SequenceState):
 
 
 class Engine:
-    """Serves many requests from one model, each as `generate` would on its own.
+    """Continuous batching over a paged KV cache. Each request gets what `generate` would give.
 
     Use it from one thread. `steps` keeps the traces of the last 10,000 steps, and `pool` counts the
     blocks that were evicted and that expired.
@@ -131,13 +125,7 @@ class Engine:
         request is cancelled.
         """
         request = self.prepare(
-            prompt,
-            max_new_tokens,
-            sampling,
-            stop,
-            cache_salt=cache_salt,
-            form=form,
-            logits_processor=logits_processor,
+            prompt, max_new_tokens, sampling, stop, cache_salt, form, logits_processor
         )
         self.enqueue(request)
         return request
@@ -148,7 +136,6 @@ class Engine:
         max_new_tokens: int,
         sampling: Sampling | None,
         stop: Stop,
-        *,
         cache_salt: str = "",
         form: Form | None = None,
         logits_processor: LogitsProcessor | None = None,
@@ -167,11 +154,18 @@ class Engine:
                 "must also hold the reply. Shorten the prompt, or raise cache_tokens."
             )
         output.limit = min(output.limit, self.window - len(ids))
-        how = sampling or Sampling()
-        return Request(next(self._ids), ids, how, output, self.clock(), cache_salt, processor)
+        return Request(
+            ids,
+            salt=cache_salt,
+            id=next(self._ids),
+            sampling=sampling or Sampling(),
+            output=output,
+            logits_processor=processor,
+            trace=RequestTrace(len(ids), self.clock()),
+        )
 
     def enqueue(self, request: Request) -> None:
-        """The second half of `submit`."""
+        """The second half of `submit`: hand the request to the scheduler."""
         self.scheduler.add(request)
         if request.output.finish_reason:  # it asked for no tokens
             self._finish(request, request.output.finish_reason)
@@ -182,7 +176,7 @@ class Engine:
             self._finish(request, "cancelled")
 
     def step(self) -> list[Request]:
-        """Run one decode batch and one chunk of prefill. Return the requests that drew a token."""
+        """Run one decode batch and one prefill chunk. Return the requests that gained a token."""
         if not self.busy:
             return []
         start, plan = self.clock(), self.scheduler.schedule()
@@ -192,9 +186,9 @@ class Engine:
             request.trace.preemptions += 1
         if prefill and prefill.trace.admitted is None:
             prefill.trace.admitted, prefill.trace.cached_tokens = start, prefill.computed
-        held = self.pool.blocks - self.pool.available
-        drew = self._read(decode, 1) if decode else []
-        drew += self._read([prefill], plan.chunk) if prefill else []
+        blocks_held = self.pool.blocks - self.pool.available
+        sampled = self._execute(decode, 1) if decode else []
+        sampled += self._execute([prefill], plan.chunk) if prefill else []
         trace = StepTrace(
             start=start,
             end=self.clock(),
@@ -203,10 +197,10 @@ class Engine:
             chunk=plan.chunk,
             preempted=tuple(request.id for request in preempted),
             waiting=tuple(cast(Request, sequence).id for sequence in self.scheduler.waiting),
-            blocks_held=held,
+            blocks_held=blocks_held,
         )
         self.steps.append(trace)
-        return drew
+        return sampled
 
     def run(self) -> None:
         """Step until every request is done."""
@@ -222,17 +216,16 @@ class Engine:
                 return
             yield request.output.pieces[sent]
 
-    def _read(self, requests: list[Request], count: int) -> list[Request]:
-        """Feed each request's next `count` tokens to the model. Those with no more draw a token."""
+    def _execute(self, requests: list[Request], count: int) -> list[Request]:
+        """Run the model on each request's next `count` tokens. Return those that sampled one."""
         rows = []
         for r in requests:
-            unread = r.tokens[r.computed : r.computed + count]
-            written, samples = r.output.token_ids, r.pending == count
-            processor = partial(self._process, r) if samples and r.logits_processor else None
-            rows.append(
-                Row(unread, r.computed, r.table, r.sampling, len(written), processor, written)
-            )
-        tokens, now, drew = self.runner.run(rows), self.clock(), []
+            tokens = r.tokens[r.computed : r.computed + count]
+            rows.append(Row(tokens, r.computed, r.table, r.sampling, len(r.output.token_ids)))
+        # A prefill chunk that is not the last samples nothing, so no processor may see it.
+        processed = any(r.logits_processor and r.pending == count for r in requests)
+        tokens = self.runner.run(rows, partial(self._process, requests) if processed else None)
+        now, sampled = self.clock(), []
         for request, token in zip(requests, tokens, strict=True):
             self.scheduler.advance(request, count)
             if request.pending:
@@ -240,18 +233,21 @@ class Engine:
             request.tokens.append(token)
             request.output.add(token)
             request.trace.token_times.append(now)
-            drew.append(request)
+            sampled.append(request)
             if request.output.finish_reason:
                 self._finish(request, request.output.finish_reason)
-        return drew
+        return sampled
 
-    def _process(self, request: Request, tokens: list[int], logits: np.ndarray) -> np.ndarray:
-        """A processor that fails takes its own request out, so that the others can go on."""
-        try:
-            return process_logits(logits[None], [tokens], [request.logits_processor])[0]
-        except Exception:
-            self.cancel(request)
-            raise
+    def _process(self, requests: list[Request], logits: Float[Array, "B V"]) -> np.ndarray:
+        """Apply the logits processors. One that fails cancels its own request, and no other."""
+        rows = np.array(logits)
+        for i, r in enumerate(requests):
+            try:
+                rows[i] = process_logits(rows[i, None], [r.output.token_ids], [r.logits_processor])
+            except Exception:
+                self.cancel(r)
+                raise
+        return rows
 
     def _finish(self, request: Request, outcome: Outcome) -> None:
         self.scheduler.remove(request)

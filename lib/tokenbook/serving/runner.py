@@ -1,6 +1,6 @@
 """The model runner: the engine's blocks of KV cache, and the one compiled step that uses them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tokenbook.inference.buckets import SMALLEST_PROMPT, bucket
-from tokenbook.inference.logits_processors import LogitsProcessor, process_logits
 from tokenbook.inference.sampling import Sampling, sample, stack
 from tokenbook.model.cache import KVCache, LayerCache, empty_cache
 from tokenbook.model.paged import PagedLayer
 from tokenbook.model.splitting import SplitModel
+
+LogitsHook = Callable[[Float[Array, "B V"]], Float[np.ndarray, "B V"]]
 
 
 class Row(NamedTuple):
@@ -22,11 +23,9 @@ class Row(NamedTuple):
 
     tokens: Sequence[int]
     start: int  # the position of the first of them
-    table: Sequence[int]
+    table: Sequence[int]  # its block table
     sampling: Sampling
     drawn: int  # the tokens that it has sampled before, which with its seed make its PRNG key
-    logits_processor: LogitsProcessor | None = None
-    written: Sequence[int] = ()  # those tokens, for the processor
 
 
 class Batch(NamedTuple):
@@ -42,7 +41,7 @@ class Batch(NamedTuple):
 def paged_step(
     model: SplitModel, blocks: KVCache, batch: Batch
 ) -> tuple[Float[Array, "B V"], KVCache]:
-    """Read each row's tokens into its blocks, and score the next. Decode is the case T = 1."""
+    """A forward pass over the paged KV cache: each row's last logits. Decode is T = 1."""
     transformer = model.merge()
     positions = batch.start[:, None] + jnp.arange(batch.tokens.shape[1])
     cache = tuple(PagedLayer(layer.keys, layer.values, batch.tables) for layer in blocks)
@@ -52,7 +51,7 @@ def paged_step(
 
 
 class Runner:
-    """Owns the blocks, and pads each batch to one of a few shapes."""
+    """The model runner. It owns the KV cache's blocks, and pads each batch to a bucket."""
 
     def __init__(
         self,
@@ -76,32 +75,31 @@ class Runner:
         decode = {self._shape(rows, 1) for rows in range(1, self.max_batch + 1)}
         return sorted(decode | {self._shape(1, count) for count in range(1, self.chunk + 1)})
 
-    def run(self, rows: Sequence[Row]) -> list[int]:
-        """The token that follows each row."""
-        shape = self._shape(len(rows), max(len(row.tokens) for row in rows))
-        return self._run(rows, *shape)[: len(rows)]
+    def run(self, rows: Sequence[Row], process: LogitsHook | None = None) -> list[int]:
+        """Sample the token that follows each row. `process` may first change the padded logits."""
+        B, T = self._shape(len(rows), max(len(row.tokens) for row in rows))
+        return self._run(rows, B, T, process)[: len(rows)]
 
     def compile(self, B: int, T: int) -> None:
         """Run a shape on padding alone, which changes no block."""
-        self._run([], B, T)
+        self._run([], B, T, None)
 
     def _shape(self, rows: int, count: int) -> tuple[int, int]:
         T = 1 if count == 1 else bucket(count, SMALLEST_PROMPT, self.chunk)
         return bucket(rows, 1, self.max_batch), T
 
-    def _run(self, rows: Sequence[Row], B: int, T: int) -> list[int]:
+    def _run(self, rows: Sequence[Row], B: int, T: int, process: LogitsHook | None) -> list[int]:
         rows = [*rows, *[Row([0], 0, [], Sampling(temperature=0), 0)] * (B - len(rows))]
         tokens = np.zeros((B, T), np.int32)
         tables = np.full((B, self.table_size), self.no_block, np.int32)
         for i, row in enumerate(rows):
             tokens[i, : len(row.tokens)] = row.tokens
             tables[i, : len(row.table)] = row.table
-        start, last, drawn = np.array(
-            [(r.start, len(r.tokens) - 1, r.drawn) for r in rows], np.int32
-        ).T
+        counters = [(row.start, len(row.tokens) - 1, row.drawn) for row in rows]
+        start, last, drawn = np.array(counters, np.int32).T
         batch = Batch._make(jax.device_put((tokens, tables, start, last)))
         logits, self.blocks = paged_step(self.model, self.blocks, batch)
-        if any(processors := [row.logits_processor for row in rows]):
-            logits = process_logits(logits, [row.written for row in rows], processors)
+        if process:
+            logits = process(logits)
         settings = stack([row.sampling for row in rows])
         return sample(logits, settings, drawn, self.vocab_size).tolist()

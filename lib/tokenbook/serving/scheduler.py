@@ -1,4 +1,4 @@
-"""Continuous batching: at every step, decide afresh who runs. It needs no model."""
+"""The scheduler, for continuous batching: it chooses each step's batch. It needs no model."""
 
 from collections import deque
 from collections.abc import Hashable
@@ -23,8 +23,13 @@ class SequenceState:
 
     @property
     def pending(self) -> int:
-        """The tokens that the model must read before it can write another."""
+        """The tokens not yet computed: one during decode, and more during prefill."""
         return len(self.tokens) - self.computed
+
+    @property
+    def salted(self) -> dict[str, Hashable]:
+        """The salt, if any, as a keyword. So a pool that takes none can serve unsalted requests."""
+        return {"salt": self.salt} if self.salt else {}
 
 
 @dataclass
@@ -32,16 +37,16 @@ class Schedule:
     """The work of one step."""
 
     decode: list[SequenceState]
-    """Each reads one token."""
+    """The sequences that decode one token each."""
     preempted: list[SequenceState]
-    """Each lost its blocks, and is back in the queue."""
+    """The sequences that lost their blocks, and wait to be recomputed."""
     prefill: SequenceState | None = None
-    """It reads `chunk` tokens."""
+    """The sequence that prefills `chunk` tokens."""
     chunk: int = 0
 
 
 class Scheduler:
-    """First come, first served, with chunked prefill: a step decodes all, and reads one chunk."""
+    """First come, first served, with chunked prefill: a step decodes all, and prefills one."""
 
     def __init__(
         self, pool: BlockPool, max_batch: int = 16, chunk: int = 256, *, prefix_cache: bool = True
@@ -61,7 +66,7 @@ class Scheduler:
         self.waiting.append(sequence)
 
     def schedule(self) -> Schedule:
-        """Choose the next step's work, and find blocks for it."""
+        """Choose the next step's work, and allocate blocks for it."""
         preempted = self._make_room()
         plan = Schedule([sequence for sequence in self.running if sequence.pending == 1], preempted)
         plan.prefill = next((sequence for sequence in self.running if sequence.pending > 1), None)
@@ -75,7 +80,8 @@ class Scheduler:
         """Note that the model has read `count` more of a sequence's tokens."""
         sequence.computed += count
         if self.prefix_cache:
-            self.pool.publish(sequence.table, sequence.tokens[: sequence.computed], sequence.salt)
+            computed = sequence.tokens[: sequence.computed]
+            self.pool.publish(sequence.table, computed, **sequence.salted)
 
     def remove(self, sequence: SequenceState) -> None:
         """Take a sequence out, whether it runs or waits. Its full blocks stay cached."""
@@ -99,7 +105,7 @@ class Scheduler:
         if not self.waiting or len(self.running) == self.max_batch:
             return None
         sequence = self.waiting[0]
-        claim = self.pool.claim(sequence.tokens, sequence.salt)
+        claim = self.pool.claim(sequence.tokens, **sequence.salted)
         if claim is None:
             return None
         sequence.table, sequence.computed = claim

@@ -1,4 +1,4 @@
-"""What the engine records. Times are readings of its clock, in seconds."""
+"""The engine's metrics. Times are readings of its clock, in seconds."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -17,7 +17,7 @@ class RequestTrace:
     """The prompt's tokens that were found in the cache when it was first admitted."""
     admitted: float | None = None
     token_times: list[float] = field(default_factory=list)
-    """When each token was drawn, an end-of-text token too."""
+    """When each token was sampled, an end-of-text token too."""
     preemptions: int = 0
     finished: float | None = None
     outcome: Outcome | None = None
@@ -29,12 +29,12 @@ class RequestTrace:
 
     @property
     def time_to_first_token(self) -> float | None:
-        """The wait and the prefill together."""
+        """Time to first token (TTFT): the wait and the prefill together."""
         return self.token_times[0] - self.arrived if self.token_times else None
 
     @property
     def token_gaps(self) -> list[float]:
-        """The time between each token and the next."""
+        """Inter-token latency (ITL): the time between each token and the next."""
         return [later - earlier for earlier, later in pairwise(self.token_times)]
 
 

@@ -1,4 +1,4 @@
-"""Who may use the server: its API keys, and the hosts and web pages that it answers.
+"""Access control: the server's API keys, and the hosts and origins that it answers.
 
 Loopback alone keeps no browser out. Any page can post to 127.0.0.1, and then the Origin header
 names the page. A page can also point its own name at 127.0.0.1 (DNS rebinding), and then the Host
@@ -12,7 +12,7 @@ import socket
 from collections.abc import Iterable, Mapping
 
 from tokenbook.core.errors import InputError
-from tokenbook.serving.http.protocol import ApiError
+from tokenbook.serving.http.errors import ApiError
 
 Strings = str | Iterable[str] | None
 
@@ -73,9 +73,8 @@ class Access:
         return token or scheme  # some clients of a server with no keys leave the scheme out
 
     def _answers_to(self, host: str) -> bool:
-        if not (match := _HOST.fullmatch(host)):
+        if (name := _host_name(host)) is None:
             return False
-        name = match["name"].strip("[]").removesuffix(".")
         if name in self.hosts or "*" in self.hosts:
             return True
         try:
@@ -97,12 +96,17 @@ def _resolve(host: str) -> str:
         raise InputError(f"The host {host!r} cannot be used ({error}). Choose another.") from None
 
 
+def _host_name(host: str) -> str | None:
+    """The name in a Host header, without its port, or None if it is malformed."""
+    match = _HOST.fullmatch(host)
+    return match["name"].strip("[]").removesuffix(".") if match else None
+
+
 def _allowed_host(host: str) -> str:
-    if host == "*":
-        return host
-    if not (match := _HOST.fullmatch(str(host).lower())):
+    name = host if host == "*" else _host_name(str(host).lower())
+    if name is None:
         raise InputError(f"An allowed host is a name such as llm.example.org, or *, not {host!r}.")
-    return match["name"].strip("[]").removesuffix(".")
+    return name
 
 
 def _allowed_origin(origin: str) -> str:

@@ -1,4 +1,4 @@
-"""The HTTP routes: read a request, hand it to the worker, and send back what it hears."""
+"""The HTTP routes: parse a request, hand it to the worker, and send or stream its output."""
 
 import asyncio
 import contextlib
@@ -16,27 +16,20 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from tokenbook.core.errors import InputError, TokenbookError, WindowError
+from tokenbook.core.errors import TokenbookError
 from tokenbook.serving.engine import Request
 from tokenbook.serving.http.access import Access
+from tokenbook.serving.http.errors import ApiError, handle_error
 from tokenbook.serving.http.lanes import Lanes
-from tokenbook.serving.http.protocol import ApiError, Body, ChatBody, CompletionBody
+from tokenbook.serving.http.protocol import Body, ChatBody, CompletionBody
 from tokenbook.serving.http.responses import Json, Responses
-from tokenbook.serving.http.worker import EngineStopped, QueueFull, Worker
+from tokenbook.serving.http.worker import Worker
 
 log = logging.getLogger("tokenbook.serving")
 
 MAX_BODY_BYTES = 2**20
 BODY_SECONDS = 30
 COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions. A chat may fill the window.
-
-_STATUS = {
-    WindowError: (400, "context_length_exceeded"),
-    InputError: (400, "invalid_value"),
-    QueueFull: (429, "queue_full"),
-    EngineStopped: (503, "engine_stopped"),
-    TokenbookError: (500, "model_error"),
-}
 
 
 class Api:
@@ -47,14 +40,14 @@ class Api:
         self.created = int(time.time())
         self._watchers: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
         self._lanes = Lanes(worker.limit)
-        app = fastapi.FastAPI(openapi_url=None, dependencies=[fastapi.Depends(self._authorise)])
+        app = fastapi.FastAPI(openapi_url=None, dependencies=[fastapi.Depends(self._authenticate)])
         app.get("/health")(self._health)
         app.get("/v1/models")(self._models)
         app.get("/v1/models/{name:path}")(self._model)
         app.post("/v1/completions")(self._completions)
         app.post("/v1/chat/completions")(self._chat)
         for kind in ApiError, TokenbookError, HTTPException, ClientDisconnect, Exception:
-            app.add_exception_handler(kind, _refusal)
+            app.add_exception_handler(kind, handle_error)
         self._app = CORSMiddleware(
             app,
             allow_origins=access.origins,
@@ -69,16 +62,15 @@ class Api:
             self.access.check_sender(Headers(scope=scope))
         except ApiError as error:
             log.info(f"Refused a request: {error}")  # a browser hides the reply from its page
-            await _error_response(error)(scope, receive, send)
+            await error.response()(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
-    async def _authorise(self, http: fastapi.Request) -> None:
+    async def _authenticate(self, http: fastapi.Request) -> None:
         http.state.bearer_token = self.access.check_key(http.headers)
 
     async def _health(self) -> Json:
-        if self.worker.stopped:
-            raise EngineStopped(self.worker.stopped)
+        self.worker.check_running()
         pool = self.worker.engine.pool
         blocks = {"blocks": pool.blocks, "blocks_held": pool.blocks - pool.available}
         return {"open_requests": self.worker.open_requests, **blocks}
@@ -99,8 +91,8 @@ class Api:
 
     async def _complete(self, http: fastapi.Request, kind: type[Body]) -> Response:
         data = await _read_body(http)
-        async with self._lanes.turn(kind.__name__, len(data)):
-            self.worker.check_room()  # before the work of tokenizing
+        async with self._lanes.acquire(kind.__name__, len(data)):
+            self.worker.check_capacity()  # before the work of tokenizing
             if await http.is_disconnected():
                 raise ClientDisconnect
             token = http.state.bearer_token
@@ -113,7 +105,7 @@ class Api:
             return StreamingResponse(events, media_type="text/event-stream", headers=headers)
         async for _ in pieces:
             pass
-        return Response(json.dumps(responses.whole()), media_type="application/json")
+        return Response(json.dumps(responses.complete()), media_type="application/json")
 
     def _prepare(self, kind: type[Body], data: bytes, bearer_token: str) -> tuple[Body, Request]:
         engine, body = self.worker.engine, kind.parse(data)
@@ -121,7 +113,7 @@ class Api:
         limit = body.limit(engine.window if kind is ChatBody else COMPLETION_TOKENS)
         prompt, stops = body.inputs(engine.lm.tokenizer, engine.window)
         stops, salt = body.stops() + stops, body.salt(bearer_token)
-        return body, engine.prepare(prompt, limit, body.sampling(), stops, cache_salt=salt)
+        return body, engine.prepare(prompt, limit, body.sampling(), stops, salt)
 
     def _check_model(self, name: str) -> None:
         if name != self.name:
@@ -130,26 +122,27 @@ class Api:
 
     def _submit(self, http: fastapi.Request, request: Request) -> AsyncIterator[str]:
         """Start a request, and return its text as it comes. A client that leaves cancels it."""
-        loop, heard = asyncio.get_running_loop(), asyncio.Queue[str | None]()
+        loop, outputs = asyncio.get_running_loop(), asyncio.Queue[str | None]()
 
         def listen(piece: str | None) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(heard.put_nowait, piece)
+                loop.call_soon_threadsafe(outputs.put_nowait, piece)
 
-        async def watch() -> None:
+        async def cancel_on_disconnect() -> None:
             while (await http.receive())["type"] != "http.disconnect":
                 pass
             self.worker.cancel(request)
 
         async def pieces() -> AsyncIterator[str]:
-            while (piece := await heard.get()) is not None:
+            while (piece := await outputs.get()) is not None:
                 if piece:
                     yield piece
             if not request.output.finish_reason:
-                raise EngineStopped(self.worker.stopped or "The request was cancelled.")
+                self.worker.check_running()
+                raise ApiError(503, "engine_stopped", "The request was cancelled.")
 
         self.worker.submit(request, listen)
-        self._watchers.add(watcher := asyncio.create_task(watch()))
+        self._watchers.add(watcher := asyncio.create_task(cancel_on_disconnect()))
         watcher.add_done_callback(self._watchers.discard)
         return pieces()
 
@@ -180,32 +173,7 @@ async def _events(
 
     try:
         async for piece in pieces:
-            yield lines(responses.piece(piece))
-        yield lines(*responses.closing(include_usage)) + "data: [DONE]\n\n"
-    except EngineStopped as error:
-        yield lines(_as_api_error(error).body())
-
-
-def _as_api_error(error: Exception) -> ApiError:
-    if isinstance(error, ApiError):
-        return error
-    if isinstance(error, HTTPException):
-        routes = "GET /v1/models, POST /v1/completions and POST /v1/chat/completions"
-        return ApiError(
-            error.status_code, "unknown_url", f"{error.detail}. The routes are {routes}."
-        )
-    if isinstance(error, ClientDisconnect):
-        return ApiError(400, "disconnected", "The body was cut off.")
-    for kind, (status, code) in _STATUS.items():
-        if isinstance(error, kind):
-            return ApiError(status, code, str(error))
-    return ApiError(500, "internal_error", "The server failed. Its log has the cause.")
-
-
-async def _refusal(_: fastapi.Request, cause: Exception) -> Response:
-    return _error_response(_as_api_error(cause))
-
-
-def _error_response(error: ApiError) -> Response:
-    headers = {"Retry-After": "1"} if error.status == 429 else None
-    return Response(json.dumps(error.body()), error.status, headers, "application/json")
+            yield lines(responses.chunk(piece))
+        yield lines(*responses.final_chunks(include_usage)) + "data: [DONE]\n\n"
+    except ApiError as error:
+        yield lines(error.body())

@@ -1,4 +1,4 @@
-"""One client's connection. Uvicorn would keep a stalled one for ever, until no sockets are left."""
+"""A timeout for stalled connections, which Uvicorn would keep until no sockets are left."""
 
 import asyncio
 

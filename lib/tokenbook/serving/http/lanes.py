@@ -1,4 +1,4 @@
-"""Taking turns to parse, render and tokenize, so that slow requests delay only their like.
+"""Queues for parsing, rendering and tokenizing, by size, to avoid head-of-line blocking.
 
 That work holds the GIL, so each thread that does it slows the engine, and few may do it at once.
 """
@@ -9,7 +9,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from tokenbook.serving.http.worker import QueueFull
+from tokenbook.serving.http.errors import ApiError
 
 SIZES = 2**12, 2**14, 2**16, 2**18  # the bytes at which each next lane begins
 SMALL_AT_ONCE = 4  # in the first lane. The others take one at a time.
@@ -20,19 +20,20 @@ class Lanes:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._turns: dict[tuple[str, int], asyncio.Semaphore] = {}
+        self._semaphores: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._counts: Counter[tuple[str, int]] = Counter()
 
     @contextlib.asynccontextmanager
-    async def turn(self, route: str, size: int) -> AsyncIterator[None]:
-        """Wait for a turn, which lasts as long as the block."""
+    async def acquire(self, route: str, size: int) -> AsyncIterator[None]:
+        """Wait for a place in the request's lane, and hold it until the block ends."""
         lane = route, bisect(SIZES, size)
         if self._counts[lane] >= self.limit:
-            raise QueueFull(f"The queue is full: {self.limit} prompts are unread. Try again soon.")
+            message = f"The queue is full: {self.limit} prompts are unread. Try again soon."
+            raise ApiError(429, "queue_full", message)
         width = SMALL_AT_ONCE if size < SIZES[0] else 1
         self._counts[lane] += 1
         try:
-            async with self._turns.setdefault(lane, asyncio.Semaphore(width)):
+            async with self._semaphores.setdefault(lane, asyncio.Semaphore(width)):
                 yield
         finally:
             self._counts[lane] -= 1

@@ -1,4 +1,4 @@
-"""Parameters that clients send unasked, and the values at which each asks for nothing."""
+"""Unsupported parameters that clients send by default, and the values that have no effect."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The bodies of OpenAI's requests. What we cannot honour is refused by name, never ignored."""
+"""OpenAI's request bodies. An unsupported parameter is refused by name, never ignored."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from tokenbook.core.errors import InputError, WindowError
 from tokenbook.inference.language_model import Prompt
 from tokenbook.inference.sampling import Sampling
+from tokenbook.serving.http.errors import ApiError
 from tokenbook.serving.http.neutral import NEUTRAL, is_neutral
 from tokenbook.tokenization.base import Tokenizer, check_text
 from tokenbook.tokenization.transcript import chat_ids, chat_stops
@@ -18,27 +19,12 @@ MAX_STOPS, MAX_STOP_LENGTH = 16, 256
 COUNTED_AT_ONCE = 2**13  # characters
 
 
-class ApiError(Exception):
-    """A refusal, with its HTTP status and the parameter at fault."""
-
-    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
-        super().__init__(message)
-        self.status, self.code, self.param = status, code, param
-
-    def body(self) -> dict[str, Any]:
-        """The refusal in OpenAI's shape."""
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        kind = "rate_limit_error" if self.status == 429 else kind
-        message = str(self)[:1000]  # it may quote the request
-        return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}
-
-
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_what_asks_for_nothing(cls, fields: Any) -> Any:
+    def _drop_neutral_parameters(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
         return {name: value for name, value in fields.items() if not is_neutral(name, value)}
@@ -86,7 +72,7 @@ class Body(_Strict):
             raise _explain(error) from None
 
     def inputs(self, tokenizer: Tokenizer, window: int) -> tuple[Prompt, list[str]]:
-        """The prompt, and any stop strings that its form needs."""
+        """The prompt, and any stop strings that its format needs."""
         raise NotImplementedError
 
     def limit(self, default: int) -> int:
@@ -97,12 +83,12 @@ class Body(_Strict):
         return limits.pop() if limits else default
 
     def sampling(self) -> Sampling:
-        """How to choose each token."""
+        """The sampling parameters."""
         settings = self.model_dump(include={"temperature", "top_k", "top_p", "min_p"})
         return Sampling(**settings, seed=self.seed % 2**32)
 
     def salt(self, bearer_token: str) -> str:
-        """Names those who may share cached prefixes. It is a digest, so the cache holds no key."""
+        """The cache salt: who may share cached prefixes. It is a digest, so no key is kept."""
         names = self.user, self.safety_identifier, self.prompt_cache_key, self.cache_salt
         return hashlib.sha256(json.dumps([bearer_token, *names]).encode()).hexdigest()
 

@@ -1,4 +1,4 @@
-"""Replies in OpenAI's shapes, whole or as a stream of events."""
+"""Responses in OpenAI's format, whole or as a stream of chunks."""
 
 import time
 import uuid
@@ -18,7 +18,7 @@ class Responses:
         self._head = {"id": name, "created": int(time.time()), "model": model}
         self._begun = False
 
-    def whole(self) -> Json:
+    def complete(self) -> Json:
         """The finished reply."""
         text = self.request.text
         content = (
@@ -27,16 +27,16 @@ class Responses:
         choice = self._choice(content, self.request.trace.outcome)
         return self._object("chat.completion", [choice]) | {"usage": self._usage()}
 
-    def piece(self, text: str) -> Json:
-        """The event for a piece of text. A chat's first also names its speaker."""
+    def chunk(self, text: str) -> Json:
+        """The chunk for a piece of text. A chat's first also gives the role."""
         role = {} if self._begun else {"role": "assistant"}
         self._begun = True
         return self._event(role | {"content": text})
 
-    def closing(self, include_usage: bool) -> list[Json]:
-        """The events after the text: why it ended, and then what it used."""
+    def final_chunks(self, include_usage: bool) -> list[Json]:
+        """The chunks after the text: the finish reason, and then the usage."""
         usage = self._object("chat.completion.chunk", []) | {"usage": self._usage()}
-        empty_reply = [self.piece("")] if self.chat and not self._begun else []
+        empty_reply = [self.chunk("")] if self.chat and not self._begun else []
         finish = self._event({}, self.request.trace.outcome)
         return [*empty_reply, finish, *([usage] if include_usage else [])]
 

@@ -1,4 +1,4 @@
-"""An engine behind a port: the socket, the threads, and starting and stopping them."""
+"""The HTTP server: its socket and its threads, and how they start and stop."""
 
 import os
 import socket
