@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tokenbook.core.errors import InputError, check_integer, check_number
-from tokenbook.core.storage import StrPath
+from tokenbook.core.storage import StrPath, user_path
 from tokenbook.core.terminal import printable
 from tokenbook.course import content
 from tokenbook.course.grading.grader import DEFAULT_TIMEOUT, grade_notebook, max_points
@@ -79,7 +79,7 @@ def grade_class(
     check_number("timeout", timeout, 1, 86_400)
     check_integer("jobs", jobs, 1, 64)
     check_number("memory", memory, 0.25, 1024)
-    folder, out = Path(submissions).expanduser(), Path(out).expanduser()
+    folder, out = user_path(submissions), user_path(out)
     chosen = set(map(content.set_name, sets))
     learners = find_submissions(folder)
     if out.resolve().is_relative_to(folder.resolve()):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokenbook.core.errors import TokenbookError, check_number
-from tokenbook.core.storage import StrPath
+from tokenbook.core.storage import StrPath, user_path
 from tokenbook.course import content
 from tokenbook.course.checks.framework.attempt import NO_FUNCTION, NOT_ATTEMPTED
 from tokenbook.course.grading.cells import CHECK_CALL
@@ -39,7 +39,7 @@ def grade_notebook(
     A notebook that is no exercise set gets a note, and no `chapter`.
     """
     check_number("timeout", timeout, 1, 86_400)
-    path = Path(path).expanduser()
+    path = user_path(path)
     name = path.stem
     try:
         if (found := exercise_set(path)) is None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokenbook.core.errors import InputError, TokenbookError
-from tokenbook.core.storage import StrPath
+from tokenbook.core.storage import StrPath, user_path
 from tokenbook.course import content
 from tokenbook.course.checks.framework.attempt import NOT_ATTEMPTED
 from tokenbook.course.grading.grader import (
@@ -25,7 +25,7 @@ def find_notebooks(paths: Sequence[StrPath]) -> list[Path]:
     found = []
     for top in paths:
         for path, named in find_files([top]).items():
-            if named or is_submitted(path.relative_to(Path(top).expanduser())):
+            if named or is_submitted(path.relative_to(user_path(top))):
                 found.append(path)
     if not found:
         raise InputError(f"There is no exercise notebook in {', '.join(map(str, paths))}.")

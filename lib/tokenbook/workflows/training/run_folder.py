@@ -16,8 +16,9 @@ import numpy as np
 from tokenbook.core.errors import InputError, warn
 from tokenbook.core.storage import PARTIAL_SUFFIX, RUN_FILE, read_json, state_folder, write_json
 from tokenbook.data.corpus import Corpus
-from tokenbook.tokenization.base import CONFIG_FILE, Tokenizer
+from tokenbook.tokenization.base import Tokenizer
 from tokenbook.tokenization.loading import load_tokenizer
+from tokenbook.tokenization.settings import CONFIG_FILE
 from tokenbook.training.batches import token_stream
 from tokenbook.training.parallel.mesh import MeshRequest, make_mesh, mesh_shape
 from tokenbook.training.parallel.processes import exchange, is_leader, together
