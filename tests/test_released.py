@@ -213,4 +213,7 @@ def test_all_that_the_released_reference_shows_still_exists(source):
     modules = api_modules(source)
     shown = set(json.loads(run_released(source, "-c", LIST_API, "shown", *modules)))
     assert "tokenbook.inference.LanguageModel.generate(max_new_tokens)" in shown
+    # Only the library could construct these two: each took a `Reply`, which was never public.
+    private = "tokenbook.serving.Request(", "tokenbook.inference.TextStream("
+    shown = {name for name in shown if not name.startswith(private)}
     assert shown - set(json.loads(run_today("-c", LIST_API, "all", *modules))) == set()
