@@ -165,7 +165,7 @@ def greedy(blt, prompt, count):
 def test_speculation_writes_the_greedy_bytes_whatever_is_drafted(kind, prompt):
     blt, count = entrant(kind), T - len(prompt)
     expected = greedy(blt, prompt, count)
-    data, calls = self_speculation.generate(blt, prompt, count)
+    data, calls, _ = self_speculation.generate(blt, prompt, count)
     assert data == expected
     assert (
         calls

@@ -43,14 +43,17 @@ class ModelConfig:
             raise InputError(f"Rotary positions need an even head_size, not {self.head_size}.")
 
     @property
+    def block_matrices(self) -> list[tuple[int, int]]:
+        """The shapes of the weight matrices in all the blocks: qkv, out, up and down of each."""
+        D, F, H, C = self.width, self.hidden_width, self.heads, self.head_size
+        up = 2 * F if self.feed_forward == "swiglu" else F
+        return self.layers * [(D, (H + 2 * self.kv_heads) * C), (H * C, D), (D, up), (F, D)]
+
+    @property
     def parameter_count(self) -> int:
         """The number of weights, counting a tied embedding once."""
-        D, F = self.width, self.hidden_width
-        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
-        up = 2 * F if self.feed_forward == "swiglu" else F
-        matrices = [(D, queries + 2 * keys), (queries, D), (D, up), (F, D)]
-        norm = 2 * D if self.norm == "layer" else D
-        block = 2 * norm + sum((rows + self.bias) * columns for rows, columns in matrices)
+        matrices = sum((rows + self.bias) * columns for rows, columns in self.block_matrices)
+        norms = (2 * self.layers + 1) * self.width * (2 if self.norm == "layer" else 1)
         table_rows = self.vocab_size * (1 if self.tied_head else 2)
         table_rows += self.window if self.positions == "learned" else 0
-        return self.layers * block + norm + table_rows * D
+        return matrices + norms + table_rows * self.width

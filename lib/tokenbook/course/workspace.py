@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tokenbook.core.errors import FormatError, InputError, TokenbookError
-from tokenbook.core.storage import FORMAT_KEY, FORMAT_VERSION, StrPath, write_bytes
+from tokenbook.core.storage import FORMAT_KEY, FORMAT_VERSION, StrPath, user_path, write_bytes
 from tokenbook.course import content, outlines
 from tokenbook.course.content import Notebook
 from tokenbook.course.handouts import handout, is_untouched
@@ -95,7 +95,7 @@ def _rewrite(path: Path, notebook: Notebook) -> Path:
 
 def as_folder(name: StrPath) -> Path:
     """The folder of that name, which need not exist yet."""
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder, new or old.")
     return folder

@@ -16,8 +16,8 @@ from tokenbook.frontier.byte_transformer import START, guide_entropy
 from tokenbook.frontier.contest import STEP_TOKENS, Batch, Entrant, train
 from tokenbook.frontier.self_speculation import (
     Draft,
-    Drafted,
     Summaries,
+    Written,
     padded,
     prompt_ids,
     summarise,
@@ -111,12 +111,12 @@ def fill_block(
     return block[:count].tolist(), passes
 
 
-def diffuse(blt: Entrant, prompt: bytes, count: int, passes: int = 4) -> Drafted:
+def diffuse(blt: Entrant, prompt: bytes, count: int, passes: int = 4) -> Written:
     """Write block by block, with one global call for each. Nothing checks the result."""
     ids, blocks = prompt_ids(blt, prompt, count), range(0, count, BLOCK)
     for written in blocks:
         ids += fill_block(blt, ids, summarise(blt, ids), count - written, passes)[0]
-    return Drafted(bytes(ids[len(prompt) + 1 :]), len(blocks), len(blocks) * passes)
+    return Written(bytes(ids[len(prompt) + 1 :]), len(blocks), len(blocks) * passes)
 
 
 def block_bits(blt: Entrant, prompt: bytes, block: bytes, passes: int) -> float:

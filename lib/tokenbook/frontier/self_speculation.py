@@ -27,22 +27,10 @@ Drafter = Callable[[Entrant, list[int], Summaries, int], Draft]
 
 
 class Written(NamedTuple):
-    """New bytes, and the calls of the global transformer that they took, the prompt's included."""
+    """New bytes, and the calls that they took: of the global transformer, and of the decoder."""
 
     data: bytes
-    global_calls: int
-
-    @property
-    def local_calls(self) -> int:
-        """The plain loop runs the decoder once for each byte."""
-        return len(self.data)
-
-
-class Drafted(NamedTuple):
-    """The same for a faster loop, whose calls of the decoder must be counted too."""
-
-    data: bytes
-    global_calls: int
+    global_calls: int  # the prompt's included
     local_calls: int
 
 
@@ -58,7 +46,7 @@ def generate(blt: Entrant, prompt: bytes, count: int, how: Sampling = GREEDY) ->
         return np.asarray(_decode(blt.model, padded(blt, ids), summaries[-1]))[None, len(ids) - 1]
 
     steps = generate_tokens(feed, [prompt_ids(blt, prompt, count)], [count], [how])
-    return Written(bytes(byte.item() for byte in steps), len(summaries))
+    return Written(bytes(byte.item() for byte in steps), len(summaries), count)
 
 
 def draft_locally(blt: Entrant, ids: list[int], summaries: Summaries, count: int) -> Draft:
@@ -71,7 +59,7 @@ def draft_locally(blt: Entrant, ids: list[int], summaries: Summaries, count: int
 
 def speculate(
     blt: Entrant, prompt: bytes, count: int, draft_bytes: int = 8, drafter: Drafter = draft_locally
-) -> Drafted:
+) -> Written:
     """Greedy `generate`'s bytes. A full pass accepts a draft's correct prefix, and adds a byte."""
     check_integer("draft_bytes", draft_bytes, 1)
     ids = prompt_ids(blt, prompt, count)
@@ -85,7 +73,7 @@ def speculate(
         summaries = summaries[:, np.minimum(np.arange(summaries.shape[1]), len(ids) + agreed - 1)]
         ids += best[: agreed + 1]
         global_calls, local_calls = global_calls + 1, local_calls + drafting + 1
-    return Drafted(bytes(ids[len(prompt) + 1 :]), global_calls, local_calls)
+    return Written(bytes(ids[len(prompt) + 1 :]), global_calls, local_calls)
 
 
 def replay(blt: Entrant, prompt: bytes, reply: bytes, draft_bytes: int = 8) -> list[list[bool]]:

@@ -5,7 +5,6 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from tokenbook.core.config import ModelConfig
-from tokenbook.inference.roofline import block_matrices
 from tokenbook.model.splitting import SplitModel, split
 from tokenbook.model.transformer import Block, run_blocks
 from tokenbook.training.trainer import zero_output_layers
@@ -49,7 +48,7 @@ def untrained(module: nnx.Module) -> SplitModel:
 
 def block_flops(config: ModelConfig, seen: float) -> float:
     """The FLOPs of all the blocks for one position, which attends to `seen` positions."""
-    weights = sum(rows * columns for rows, columns in block_matrices(config))
+    weights = sum(rows * columns for rows, columns in config.block_matrices)
     return 2 * weights + config.layers * 4 * config.heads * config.head_size * seen
 
 

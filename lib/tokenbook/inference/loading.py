@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenbook.core import hub
 from tokenbook.core.errors import FormatError, InputError, check_choice
-from tokenbook.core.storage import RUN_FILE, StrPath, read_json
+from tokenbook.core.storage import RUN_FILE, StrPath, read_json, user_path
 from tokenbook.inference.language_model import LanguageModel
 from tokenbook.kernels.devices import choose_dtype
 from tokenbook.kernels.quantization import KINDS
@@ -60,7 +60,7 @@ def fetch_model(source: StrPath) -> Path:
             )
         raise FormatError(f"{source} holds no model: {CONFIG_FILE} is missing.")
     config_from_json(read_json(folder / CONFIG_FILE))
-    if Path(source).expanduser().is_dir() or all(path.exists() for path in weight_files(folder)):
+    if user_path(source).is_dir() or all(path.exists() for path in weight_files(folder)):
         return folder
     return hub.download(str(source), (*_SMALL_FILES, WEIGHTS_FILE, "model-*.safetensors"))
 

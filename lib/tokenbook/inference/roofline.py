@@ -49,13 +49,6 @@ def cache_bytes(config: ModelConfig, slots: int, batch_size: int = 1, itemsize: 
     return 2 * config.layers * config.kv_heads * config.head_size * slots * batch_size * itemsize
 
 
-def block_matrices(config: ModelConfig) -> list[tuple[int, int]]:
-    """The shapes of the weight matrices in all the blocks: qkv, out, up and down of each."""
-    D, F, H, C = config.width, config.hidden_width, config.heads, config.head_size
-    up = 2 * F if config.feed_forward == "swiglu" else F
-    return config.layers * [(D, (H + 2 * config.kv_heads) * C), (H * C, D), (D, up), (F, D)]
-
-
 def step_work(
     config: ModelConfig,
     tokens: int,
@@ -70,7 +63,7 @@ def step_work(
     """
     cache = cache_bytes(config, slots, batch_size, itemsize)
     check_integer("tokens", tokens, 1, slots)
-    D, H, C, matrices = config.width, config.heads, config.head_size, block_matrices(config)
+    D, H, C, matrices = config.width, config.heads, config.head_size, config.block_matrices
     blocks, head = sum(rows * columns for rows, columns in matrices), config.vocab_size * D
     weights = itemsize * (blocks + head)
     if quantize is not None:  # chapter 11
