@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from tokenbook.course import outlines
+from tokenbook.course.cells import Code, code_cells
 from tokenbook.course.content import Cell, Notebook, marks
-from tokenbook.course.grading.cells import Code, code_cells
 from tokenbook.course.outlines import Entry, Outline, entry
 
 _NEEDED = "# Your code uses this, which the notebook no longer provides."

@@ -20,7 +20,7 @@ def code_hash(path: Path) -> str:
 
 def library_hashes(script: Path) -> dict[str, str]:
     """A hash of each library file that `script` imports, directly or not, by its relative path."""
-    found, pending = set(), [script]
+    found, pending = set[Path](), [script]
     while pending:
         new = set(_imported_files(pending.pop())) - found
         found |= new

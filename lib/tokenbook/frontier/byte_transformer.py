@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tokenbook.frontier.stack import shape
@@ -27,6 +28,8 @@ def next_byte_entropy(model: SplitModel, ids: Int[Array, "B T"]) -> Float[Array,
     return -(jnp.exp(log_p) * log_p).sum(axis=-1) / jnp.log(2)
 
 
-def guide_entropy(guide: SplitModel | None, ids: Int[Array, "B T"]) -> Float[Array, "B T"] | None:
+def guide_entropy(
+    guide: SplitModel | None, ids: Int[Array | np.ndarray, "B T"]
+) -> Float[Array, "B T"] | None:
     """The entropy by which a BLT cuts patches, or None for a model that has no guide."""
     return None if guide is None else next_byte_entropy(guide, ids)

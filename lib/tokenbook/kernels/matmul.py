@@ -118,7 +118,7 @@ def _head_product(x: Float[Array, "T D"], w: Float[Array, "D V"]) -> Float[Array
 
 
 @_head_product.defjvp
-def _head_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, ...]:
+def _head_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (x, w), (dx, dw) = primals, tangents
     dy = _einsum("td,dv->tv", dx, w) + _einsum("dt,dv->tv", barrier(x.T), dw)
     return _head_product(x, w), dy

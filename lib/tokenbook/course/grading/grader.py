@@ -8,8 +8,8 @@ from pathlib import Path
 from tokenbook.core.errors import TokenbookError, check_number
 from tokenbook.core.storage import StrPath, user_path
 from tokenbook.course import content
+from tokenbook.course.cells import CHECK_CALL
 from tokenbook.course.checks.framework.attempt import NO_FUNCTION, NOT_ATTEMPTED
-from tokenbook.course.grading.cells import CHECK_CALL
 from tokenbook.course.grading.grades import CheckResult, Grade
 from tokenbook.course.grading.nbval_runner import Verdict, run_steps
 from tokenbook.course.grading.replays import Replay, Replays

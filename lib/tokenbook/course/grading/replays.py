@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tokenbook.course import content
+from tokenbook.course.cells import CHECK_CALL, Code, code_cells
 from tokenbook.course.content import Notebook
-from tokenbook.course.grading.cells import CHECK_CALL, Code, code_cells
 from tokenbook.course.grading.restore import Step, check_step, learners_step
 from tokenbook.course.grading.versions import Version, versions
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from tokenbook.course.grading.cells import Statement
+from tokenbook.course.cells import Statement
 
 Version = tuple[Statement, ...]
 
