@@ -143,3 +143,7 @@ def test_a_rate_prints_with_its_interval():
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_an_end_that_is_all_but_zero_adds_no_digits():
+    assert str(Estimate(0.025, 1e-6, 0.338151, 40)) == "2% (0 to 34)"

@@ -24,7 +24,10 @@ class Estimate:
     def __str__(self) -> str:
         """In percent, with the fewest digits that tell the three apart, and from 0 and 100."""
         percents = [round(100 * share, 8) for share in (self.value, self.low, self.high)]
-        apart = {-100, 0, 100, *percents}
+        # An end that is a thousandth of the interval from 0 or 100 needs no digits to show that.
+        slack, (middle, *ends) = (percents[2] - percents[1]) / 1000, percents
+        clear = [end for end in ends if min(abs(end), 100 - abs(end)) > slack]
+        apart = {-100, 0, 100, middle, *clear}
         digits = next(d for d in range(9) if len({round(x, d) for x in apart}) == len(apart))
         value, low, high = (f"{x:z.{digits}f}" for x in percents)
         return f"{value}% ({low} to {high})"
