@@ -164,7 +164,7 @@ def test_two_processes_lose_each_in_turn_and_end_as_if_unbroken(launch, text_fil
     assert len(weights) == 1
 
     # One device agrees: from the start, and from the checkpoint that two processes wrote.
-    settings = {"size": "micro", "vocab_size": 320, "steps": 30}
+    settings = {"size": "micro", "vocab_size": 320, "steps": 30, "checkpoint_every": 6}
     alone = train(TrainRequest(paths=(str(text_file),), **settings), tmp_path / "alone")
     (broken / "metrics.json").unlink()
     (broken / "checkpoints/30").rename(tmp_path / "30")
