@@ -20,6 +20,13 @@ class Call(NamedTuple):
     `reply` has every token that was sampled, an end-of-text token too. Unless the price caches
     replies, their number will do. `marks` are the lengths of the prefixes that the request asks to
     have cached. They count only under a price that has `caches_at_marks`.
+
+    Attributes:
+        prompt: The ids of all the input. In a chat that is the whole history, not only the new
+            turn.
+        reply: The ids of the output, or just how many there were.
+        time: When the call is made, from any starting point. It decides what has expired.
+        marks: Cache breakpoints, each from 1 to the prompt's length, in tokens.
     """
 
     prompt: Sequence[int]
@@ -30,7 +37,14 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Usage:
-    """Token counts by price. Each token of a prompt is in one of the first three."""
+    """Token counts by price. Each token of a prompt is in one of the first three.
+
+    Attributes:
+        input: Prompt tokens that were neither read from the cache nor written to it.
+        cache_write: Prompt tokens that were computed, and stored for later calls.
+        cache_read: Prompt tokens that an earlier call had left in the cache.
+        output: Tokens that the model generated.
+    """
 
     input: int = 0
     cache_write: int = 0
@@ -38,7 +52,15 @@ class Usage:
     output: int = 0
 
     def cost(self, price: Price) -> float:
-        """The cost, in the price's currency."""
+        """The cost, in the price's currency.
+
+        Args:
+            price: The rates for a million tokens. A cache rate that is None counts as the input
+                rate.
+
+        Returns:
+            Each of the four counts times its rate, added up and not rounded.
+        """
         write = price.input if price.cache_write is None else price.cache_write
         read = price.input if price.cache_read is None else price.cache_read
         rates = price.input, write, read, price.output
@@ -47,7 +69,12 @@ class Usage:
 
 @dataclass(frozen=True)
 class Bill:
-    """The usage of each call, in order, and the price that applies."""
+    """The usage of each call, in order, and the price that applies.
+
+    Attributes:
+        calls: One `Usage` for each `Call` that `bill` was given.
+        price: The rates and cache rules under which they were counted.
+    """
 
     calls: tuple[Usage, ...]
     price: Price
@@ -64,7 +91,15 @@ class Bill:
 
 
 def bill(calls: Iterable[Call], price: Price) -> Bill:
-    """Price calls in order of time. Each ends before the next starts, and nothing is evicted."""
+    """Price calls in order of time. Each ends before the next starts, and nothing is evicted.
+
+    Args:
+        calls: The requests, earliest first. They share one cache, which starts empty.
+        price: The rates, and the rules that say what is cached and for how long.
+
+    Returns:
+        A `Bill`, with the total `cost` and each call's tokens by the rate that they pay.
+    """
     checked = [_check(call) for call in calls]
     if any(later.time < earlier.time for earlier, later in pairwise(checked)):
         raise InputError("The calls must be in order of time.")

@@ -7,7 +7,13 @@ from tokenbook.core.errors import InputError, WindowError, check_integer
 
 @dataclass(frozen=True)
 class Budget:
-    """A context window, and the tokens reserved in it for thinking and for the answer."""
+    """A context window, and the tokens reserved in it for thinking and for the answer.
+
+    Attributes:
+        window: The most tokens that the model handles in one call, read and written together.
+        thinking: Tokens kept free for the reasoning that comes before the answer.
+        output: Tokens kept free for the answer. The reserves must leave at least one for input.
+    """
 
     window: int
     _: KW_ONLY
@@ -30,12 +36,26 @@ class Budget:
         return self.window - self.thinking - self.output
 
     def left(self, used: int) -> int:
-        """The room for more input after `used` tokens. It is negative if they overflow."""
+        """The room for more input after `used` tokens. It is negative if they overflow.
+
+        Args:
+            used: The tokens that the prompt has so far.
+
+        Returns:
+            The number of tokens that can still be added, which is `input` minus `used`.
+        """
         check_integer("used", used, 0)
         return self.input - used
 
     def check(self, used: int) -> None:
-        """Raise `WindowError` if a prompt of `used` tokens would eat into the reserves."""
+        """Raise `WindowError` if a prompt of `used` tokens would eat into the reserves.
+
+        Args:
+            used: The length of the whole prompt, with its chat template.
+
+        Raises:
+            WindowError: `used` is more than `input`. The message says by how much.
+        """
         if self.left(used) < 0:
             raise WindowError(
                 f"The prompt has {used:,} tokens, {-self.left(used):,} too many: the window of "

@@ -16,13 +16,19 @@ SUMMARY = "Summary of the earlier conversation: "
 
 @dataclass(frozen=True)
 class Compaction:
-    """A compacted chat, its length as a prompt, and the messages that were dropped."""
+    """A compacted chat, its length as a prompt, and the messages that were dropped.
+
+    Attributes:
+        messages: The chat to send: the opening system messages, any summary, and the turns kept.
+        tokens: Its length with the chat template and any tools, which is within the limit.
+        dropped: The messages that were taken out, oldest first. It is empty if the chat fitted.
+        summary_cut: Whether the summary lost its end, or all of itself, for want of room.
+    """
 
     messages: list[Message]
     tokens: int
     dropped: list[Message]
     summary_cut: bool = False
-    """Whether the summary lost its end, or all of itself, for want of room."""
 
 
 def compact(
@@ -43,6 +49,22 @@ def compact(
 
     `summarize` is given the dropped messages, with any earlier summary. What it returns follows the
     system messages, cut to fit the limit. With it, `target` is half the limit by default.
+
+    Args:
+        messages: The chat, oldest first, as dicts with a "role" and a "content". It is not changed.
+        tokenizer: The tokenizer of the model that will read it, whose chat template counts too.
+        limit: The most tokens that the prompt may have, such as a `Budget`'s `input`.
+        target: The length to shrink to, before any summary, from 0 to `limit`. None is `limit`, or
+            half of it with `summarize`.
+        summarize: A function from a list of messages to their summary, as text. With None, nothing
+            takes the place of the dropped turns.
+        tools: The JSON schema, as a dict, of each tool that is sent with the chat.
+
+    Returns:
+        A `Compaction`, whose `messages` are ready to send. A chat that fits comes back whole.
+
+    Raises:
+        WindowError: The system messages and the last turn alone are over `limit`.
     """
     check_integer("limit", limit, 1)
     if target is None:

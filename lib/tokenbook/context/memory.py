@@ -34,23 +34,45 @@ _FULL_EVERY = {"cohere2": 4, "gemma2": 2, "gemma3_text": 6, "gpt_oss": 2, "olmo3
 
 @dataclass(frozen=True)
 class KVMemory:
-    """The size of a sequence's KV cache, by layer."""
+    """The size of a sequence's KV cache, by layer.
+
+    Attributes:
+        layers: How many layers keep keys and values, the sliding ones included.
+        layer_bytes: The bytes for one token in one layer.
+        sliding_layers: How many of the layers keep only the last `sliding_window` tokens.
+        sliding_window: The most tokens that such a layer keeps. It is 0 if no layer slides.
+    """
 
     layers: int
     layer_bytes: int
-    """The bytes for one token in one layer."""
     sliding_layers: int = 0
-    """How many of the layers keep only the last `sliding_window` tokens."""
     sliding_window: int = 0
 
     def bytes(self, tokens: int) -> int:
-        """The bytes of KV cache for one sequence of that many tokens."""
+        """The bytes of KV cache for one sequence of that many tokens.
+
+        Args:
+            tokens: The sequence's length, prompt and reply together. At least 1.
+
+        Returns:
+            The size of its keys and values in all layers, without the model's weights.
+        """
         check_integer("tokens", tokens, 1)
         forgotten = self.sliding_layers * max(tokens - self.sliding_window, 0)
         return self.layer_bytes * (self.layers * tokens - forgotten)
 
     def concurrency(self, tokens: int, memory: float, weights: float = 0) -> int:
-        """How many such sequences fit in `memory` bytes beside the `weights`, sharing nothing."""
+        """How many such sequences fit in `memory` bytes beside the `weights`, sharing nothing.
+
+        Args:
+            tokens: The length of each sequence, prompt and reply together.
+            memory: The device's memory in bytes, such as `80e9`.
+            weights: The bytes of it that the model's weights take.
+
+        Returns:
+            The number of whole sequences, or 0 if not even one fits. It allows nothing for the
+            working memory of a forward pass.
+        """
         check_number("memory", memory, 0)
         check_number("weights", weights, 0)
         return int(max(memory - weights, 0) // self.bytes(tokens))
@@ -61,6 +83,19 @@ def kv_memory(config: StrPath | Record, itemsize: int = 2) -> KVMemory:
 
     Each cached number takes `itemsize` bytes. Grouped, multi-query, latent and sliding-window
     attention are understood.
+
+    Args:
+        config: The path of a config.json or of its folder, a model's name on the Hugging Face Hub,
+            or the file's contents as a dict.
+        itemsize: From 1 to 8. It is 2 for bfloat16, 4 for float32 and 1 for an 8-bit cache.
+
+    Returns:
+        A `KVMemory`, whose `bytes` gives the cache's size at any length.
+
+    Raises:
+        FormatError: A setting is missing or bad, or some layers are of another kind, such as
+            state-space layers.
+        DownloadError: The Hub's config.json is not cached and could not be fetched.
     """
     check_integer("itemsize", itemsize, 1, 8)
     record = config if isinstance(config, Mapping) else _read(config)

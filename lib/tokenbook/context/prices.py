@@ -15,28 +15,37 @@ _SHARED = ("currency", "date", "example")
 
 @dataclass(frozen=True, kw_only=True)
 class Price:
-    """One model's prices for a million tokens, and the rules of its prompt cache."""
+    """One model's prices for a million tokens, and the rules of its prompt cache.
+
+    Attributes:
+        input: For prompt tokens that are neither read from the cache nor written to it.
+        output: For tokens that the model generates.
+        cache_read: For input that is found in the cache. None means that there is no cache.
+        cache_write: For input that is put into the cache, in place of `input`. None means no
+            surcharge. It needs a `cache_read`.
+        min_cached_tokens: A shorter prefix is neither written nor read.
+        block_size: The tokens in a block. Only whole blocks are cached.
+        expiry: The seconds for which an unused prefix is kept. None keeps it for ever.
+        caches_replies: Whether a reply stays in the cache at no charge, as in Tokenbook's engine.
+        caches_at_marks: Whether only the prefixes that a `Call` marks are cached. `block_size` then
+            plays no part. It cannot go with `caches_replies`.
+        currency: The name of the prices' unit. Nothing is converted.
+        date: When the prices held, as text, or None if that is not recorded.
+        example: True for prices that were made up.
+    """
 
     input: float
     output: float
     cache_read: float | None = None
-    """For input that is found in the cache. None means that there is no cache."""
     cache_write: float | None = None
-    """For input that is put into the cache, in place of `input`. None means no surcharge."""
     min_cached_tokens: int = 0
-    """A shorter prefix is neither written nor read."""
     block_size: int = 16
-    """Only whole blocks are cached."""
     expiry: float | None = None
-    """The seconds for which an unused prefix is kept. None keeps it for ever."""
     caches_replies: bool = False
-    """Whether a reply stays in the cache at no charge, as in Tokenbook's engine."""
     caches_at_marks: bool = False
-    """Whether only the prefixes that a `Call` marks are cached. `block_size` then plays no part."""
     currency: str = "USD"
     date: str | None = None
     example: bool = False
-    """True for prices that were made up."""
 
     def __post_init__(self) -> None:
         for name in "input", "output", "cache_read", "cache_write", "expiry":
@@ -59,7 +68,18 @@ class Price:
 
 
 def load_prices(path: StrPath | None = None) -> dict[str, Price]:
-    """Each model's `Price` in a TOML file. With no file, two examples: "small" and "large"."""
+    """Each model's `Price` in a TOML file. With no file, two examples: "small" and "large".
+
+    Args:
+        path: A sheet with a table for each model, whose keys are the fields of `Price`. `currency`,
+            `date` and `example` may stand once, above the tables. None takes the made-up examples.
+
+    Returns:
+        A dict from each table's name to its `Price`.
+
+    Raises:
+        FormatError: The file is not TOML, or a table lacks a price or has a bad or unknown setting.
+    """
     path = EXAMPLES if path is None else path
     sheet = _parse(read_text(path), path)
     check_version(sheet, Path(path))

@@ -14,7 +14,14 @@ MARKER = "[...]\n"
 
 @dataclass(frozen=True)
 class Dropped:
-    """What was left out: `text[start:end]` of the original."""
+    """What was left out: `text[start:end]` of the original.
+
+    Attributes:
+        start: The index of the first character that was left out.
+        end: The index after the last.
+        tokens: The part's length when it is tokenized on its own.
+        first_line: Its first line that is not blank, up to 80 characters, to name it in a report.
+    """
 
     start: int
     end: int
@@ -24,7 +31,13 @@ class Dropped:
 
 @dataclass(frozen=True)
 class Truncation:
-    """A truncated text, its length in tokens, and each part that was dropped."""
+    """A truncated text, its length in tokens, and each part that was dropped.
+
+    Attributes:
+        text: What was kept, with any markers for the gaps.
+        tokens: The length of `text`, which is within the limit.
+        dropped: The parts left out, in their order in the original. It is empty if all fitted.
+    """
 
     text: str
     tokens: int
@@ -32,7 +45,16 @@ class Truncation:
 
 
 def cut_tail(text: str, tokenizer: Tokenizer, limit: int) -> Truncation:
-    """Keep the start that fits in `limit` tokens. It never cuts inside a character."""
+    """Keep the start that fits in `limit` tokens. It never cuts inside a character.
+
+    Args:
+        text: The text to shorten. If it fits, it is kept whole.
+        tokenizer: The tokenizer of the model that will read it.
+        limit: The most tokens to keep, 0 or more.
+
+    Returns:
+        A `Truncation`, with the start as its `text` and any lost end as its one `dropped` part.
+    """
     check_integer("limit", limit, 0)
     if (tokens := tokenizer.count(text)) <= limit:
         return Truncation(text, tokens, ())
@@ -48,6 +70,17 @@ def truncate(
 
     Sections that share rare words with `query` are kept first, and then those nearest the two ends.
     One too large to fit is taken by paragraphs, lines or sentences.
+
+    Args:
+        text: The document. Markdown headings, numbered clauses and Chinese articles start sections.
+        tokenizer: The tokenizer of the model that will read it.
+        limit: The most tokens in the result, markers included.
+        query: The question that the text should still answer. With none, the middle goes first.
+        marker: The text that tells the model where something was left out. It may be empty.
+
+    Returns:
+        A `Truncation` that lists each dropped part. If not even one sentence fits, it is that of
+        `cut_tail`, with no marker.
     """
     check_integer("limit", limit, 0)
     check_text(query)

@@ -22,6 +22,16 @@ def trained_model(corpus: str = "shakespeare", size: str = "tiny") -> "TrainResu
     """What `tokenbook train --corpus CORPUS --size SIZE` makes, in float32.
 
     The first call trains it, and so does the first after any change to the code that trains.
+
+    Args:
+        corpus: The text to learn: "shakespeare", "tang", "parallel", "python" or "tinystories".
+        size: "micro" or "tiny", which suit a CPU, or "small" or "medium", for an accelerator.
+
+    Returns:
+        The finished run, whose `lm` is the model and whose folder is in Tokenbook's cache.
+
+    Raises:
+        DownloadError: The corpus is not cached and could not be fetched.
     """
     # Imported here, so that a notebook with only a pretrained model does not wait for them.
     from tokenbook.training.sizes import SIZES
@@ -40,7 +50,14 @@ def trained_model(corpus: str = "shakespeare", size: str = "tiny") -> "TrainResu
 
 
 def pretrained_model() -> tuple[str, LanguageModel]:
-    """The name "SmolLM2", and SmolLM2-135M-Instruct in float32."""
+    """The name "SmolLM2", and SmolLM2-135M-Instruct in float32.
+
+    Returns:
+        A pair of the short name, for captions and legends, and the `LanguageModel`.
+
+    Raises:
+        DownloadError: The model (270 MB) is not cached and could not be fetched.
+    """
     try:
         return "SmolLM2", load(SMOLLM2, "float32")
     except DownloadError as error:

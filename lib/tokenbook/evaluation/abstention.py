@@ -27,6 +27,16 @@ def outcomes(
     """How often the answer was the truth, something else, or None, which is to decline.
 
     `groups` is as in `pass_rate`.
+
+    Args:
+        answers: The model's answer to each question. None or NaN means that it declined.
+        truths: The right answer to each, in the same order. They are compared with `==`.
+        groups: A label for each question, the same for those that are related, as by one document.
+            None takes the questions as independent.
+
+    Returns:
+        A named tuple of `right`, `wrong` and `declined`. Each is an `Estimate` with a 95% interval,
+        and their values add up to 1.
     """
     if isinstance(answers, str) or isinstance(truths, str) or len(answers) != len(truths):
         raise InputError("Give two lists of the same length: an answer and a truth for each case.")
@@ -41,6 +51,14 @@ def choose_threshold(confidence: ArrayLike, right: ArrayLike, max_error: float) 
 
     An answer is kept if its confidence is at least the threshold. Infinity means that none may be.
     Choose on one set of questions and report on another, where the error may be a little higher.
+
+    Args:
+        confidence: For each answer, the model's probability that it is right, from 0 to 1.
+        right: True or false for each answer, in the same order.
+        max_error: The share of the kept answers that may be wrong, from 0 to 1.
+
+    Returns:
+        One of the confidences, or infinity. Decline to answer below it.
     """
     confidence, right = check_answers(confidence, right)
     check_number("max_error", max_error, 0, 1)

@@ -17,7 +17,17 @@ class Bin(NamedTuple):
 
 
 def reliability(confidence: ArrayLike, right: ArrayLike, bins: int = 10) -> list[Bin]:
-    """A reliability diagram: the equal-width bins that hold answers. Each has its lower edge."""
+    """A reliability diagram: the equal-width bins that hold answers. Each has its lower edge.
+
+    Args:
+        confidence: For each answer, the model's probability that it is right, from 0 to 1.
+        right: True or false for each answer, in the same order.
+        bins: How many equal parts to cut the range from 0 to 1 into, up to 1,000.
+
+    Returns:
+        A named tuple for each bin that is not empty, from the least sure to the surest. It has the
+        answers' mean `confidence`, and their `accuracy` as an `Estimate`.
+    """
     confidence, right = check_answers(confidence, right)
     check_integer("bins", bins, 1, 1000)
     index = np.digitize(confidence, np.arange(1, bins) / bins)  # so 1 falls in the last bin
@@ -26,7 +36,16 @@ def reliability(confidence: ArrayLike, right: ArrayLike, bins: int = 10) -> list
 
 
 def calibration_error(confidence: ArrayLike, right: ArrayLike, bins: int = 10) -> float:
-    """Expected calibration error (ECE): the mean gap between confidence and accuracy, by bin."""
+    """Expected calibration error (ECE): the mean gap between confidence and accuracy, by bin.
+
+    Args:
+        confidence: For each answer, the model's probability that it is right, from 0 to 1.
+        right: True or false for each answer, in the same order.
+        bins: How many equal parts to cut the range from 0 to 1 into, up to 1,000.
+
+    Returns:
+        A number from 0, for perfect calibration, to 1. Each bin weighs as much as it has answers.
+    """
     filled = reliability(confidence, right, bins)
     gaps = [abs(each.confidence - each.accuracy.value) for each in filled]
     return float(np.average(gaps, weights=[each.accuracy.cases for each in filled]))

@@ -33,6 +33,16 @@ def unsupported(answer: str, evidence: str, *, names: Collection[str] = ()) -> l
     and 三个月 equals 3 months. A quantity that cannot be read, such as "hundreds", is reported
     unless the evidence has the same words.
     `names` lists more names to look for, which their look would not give away.
+
+    Args:
+        answer: What the model wrote, in English or Chinese.
+        evidence: The text that it should have taken its facts from. Join several sources into one.
+        names: Such as Chinese personal names. One is reported if the answer has it and the evidence
+            does not.
+
+    Returns:
+        The values as `answer` spells them. An empty list does not prove the answer right, since a
+        value copied from the wrong sentence passes.
     """
     if not (isinstance(answer, str) and isinstance(evidence, str)):
         raise InputError("The answer and its evidence must each be one text.")
@@ -50,7 +60,16 @@ def unsupported(answer: str, evidence: str, *, names: Collection[str] = ()) -> l
 
 
 def is_supported(answer: str, evidence: str, *, names: Collection[str] = ()) -> bool:
-    """Whether every amount, date, number and name in `answer` is found in `evidence`."""
+    """Whether every amount, date, number and name in `answer` is found in `evidence`.
+
+    Args:
+        answer: What the model wrote, in English or Chinese.
+        evidence: The text that it should have taken its facts from. Join several sources into one.
+        names: More names to look for, which their look would not give away, as in `unsupported`.
+
+    Returns:
+        True if `unsupported` finds nothing, and so also for an answer that has no such values.
+    """
     return not unsupported(answer, evidence, names=names)
 
 

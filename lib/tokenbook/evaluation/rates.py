@@ -14,7 +14,14 @@ _SHIFTS = np.geomspace(1e-12, 1e4, 600)[:, None]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A share, the ends of its confidence interval, and the number of cases behind it."""
+    """A share, the ends of its confidence interval, and the number of cases behind it.
+
+    Attributes:
+        value: The share that was measured, from 0 to 1. For a gain it is from -1 to 1.
+        low: The lowest true value that the cases leave plausible, on the same scale.
+        high: The highest.
+        cases: How many cases were counted. With more, the interval is narrower.
+    """
 
     value: float
     low: float
@@ -39,6 +46,14 @@ def pass_rate(passed: ArrayLike, groups: ArrayLike | None = None, level: float =
     Questions about one document tend to pass or fail together, and so tell less than as many
     separate ones. Give each case its document's label in `groups`, and the interval widens to suit.
     One more pass never lowers either end.
+
+    Args:
+        passed: True or false, or 1 or 0, for each case. An array may have any shape.
+        groups: A label for each case, laid out like `passed`. None takes the cases as independent.
+        level: How often such an interval should hold the true rate, from 0.5 to 0.999999.
+
+    Returns:
+        An `Estimate`, which prints in percent, like "80% (49 to 94)" for 8 passes in 10.
     """
     outcomes, z = check_outcomes(passed), _z(level)
     p, n = float(outcomes.mean()), len(outcomes)
@@ -57,6 +72,17 @@ def paired_gain(
 
     Only the cases that changed are evidence, so this interval is tighter than two separate ones
     suggest. It still allows for changes too rare to have been seen. `groups` is as in `pass_rate`.
+
+    Args:
+        after: True or false for each case, with the change that is being tested.
+        before: The same for each case without it.
+        level: How often such an interval should hold the true gain, from 0.5 to 0.999999.
+        groups: A label for each case, the same for those that are related, as by one document. None
+            takes the cases as independent.
+
+    Returns:
+        An `Estimate` of the rate after minus the rate before, from -1 to 1. If its interval
+        includes 0, these cases do not show that the change matters.
     """
     new, old, z = check_outcomes(after), check_outcomes(before), _z(level)
     if len(new) != len(old):

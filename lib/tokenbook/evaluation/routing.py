@@ -18,6 +18,15 @@ class Trial:
     """What both models did on the same cases. A cost is one number, or one for each case.
 
     `confidence` is the small model's, on any scale on which more is surer.
+
+    Args:
+        confidence: A finite number for each case, such as the log-probability of the small model's
+            answer.
+        small_right: True or false for each case: whether the small model's answer was right.
+        large_right: The same for the large model, in the same order.
+        small_cost: What it costs to put a case to the small model, in any unit, such as dollars or
+            seconds. It may not be negative.
+        large_cost: The same for the large model, in the same unit.
     """
 
     def __init__(
@@ -53,7 +62,17 @@ class Routed:
 
 
 def cascade(trial: Trial, threshold: float) -> Routed:
-    """The small model answers every case. Below `threshold`, the large one's answer replaces it."""
+    """The small model answers every case. Below `threshold`, the large one's answer replaces it.
+
+    Args:
+        trial: Both models' results on the cases to score.
+        threshold: The lowest confidence at which the small model's answer stands, as from
+            `fit_threshold`. Infinity passes every case on.
+
+    Returns:
+        An object with `to_large` and `right`, each a boolean array with an entry for each case, and
+        `cost`, the mean for a case. A case that is passed on pays for both models.
+    """
     if not isinstance(threshold, Real) or np.isnan(threshold):
         raise InputError(f"threshold must be a number, not {threshold!r}.")
     unsure = trial.confidence < threshold
@@ -65,6 +84,16 @@ def fit_threshold(trial: Trial, accuracy: float) -> float:
     """The lowest threshold, and so the cheapest, whose cascade reaches `accuracy` on `trial`.
 
     It is one of the confidences, or infinity if every case must be passed on.
+
+    Args:
+        trial: The cases to fit on. Judge the threshold on others, where it may do a little worse.
+        accuracy: The share of the cases that must be answered rightly, from 0 to 1.
+
+    Returns:
+        The threshold to give to `cascade`.
+
+    Raises:
+        InputError: No threshold reaches `accuracy`. The message gives the best that one does.
     """
     check_number("accuracy", accuracy, 0, 1)
     levels, level_of = np.unique(trial.confidence, return_inverse=True)  # ties move together

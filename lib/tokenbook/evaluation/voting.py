@@ -26,6 +26,14 @@ def vote(answers: Iterable[Answer | None]) -> Vote[Answer]:
     """The commonest answer. A tie goes to the answer that came first.
 
     None or NaN is an abstention: it cannot win, but it is a try, and lowers the winner's share.
+
+    Args:
+        answers: Each try's answer to one question, as text, a number or anything else hashable.
+            Only equal answers count together, so put them in one form first.
+
+    Returns:
+        A named tuple of the winning `answer` and its `share` of all the tries, from 0 to 1. They
+        are None and 0 if every try abstained.
     """
     if isinstance(answers, str | bytes):
         raise InputError("Give a list of answers to vote on, not one text.")

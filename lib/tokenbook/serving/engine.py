@@ -31,7 +31,21 @@ STEPS_KEPT = 10_000
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Request(SequenceState):
-    """A request in the engine. `Engine.submit` makes one, and `trace` records its timings."""
+    """A request in the engine. `Engine.submit` makes one, and `trace` records its timings.
+
+    Attributes:
+        tokens: The ids of the prompt, and then of the reply so far.
+        computed: How many of them have their keys and values in its blocks. It is 0 once it is
+            done.
+        table: Its block table: the numbers of the blocks that it holds, in order.
+        salt: The `cache_salt` that it was submitted with.
+        id: Its number in this engine, from 0, by which a `StepTrace` names it.
+        sampling: How each of its tokens is drawn.
+        output: What turns its tokens into text and sees when to stop. Read it through `text`,
+            `token_ids` and `completion`.
+        logits_processor: The function that changes its logits, with any form's mask, or None.
+        trace: When it arrived, ran and ended, and how much of its prompt was cached.
+    """
 
     id: int
     sampling: Sampling
@@ -55,7 +69,14 @@ class Request(SequenceState):
         return list(self.output.token_ids)
 
     def completion(self) -> Completion:
-        """The finished reply, as `generate` would return it."""
+        """The finished reply, as `generate` would return it.
+
+        Returns:
+            A `Completion`, with the text, its token ids and the reason that it ended.
+
+        Raises:
+            InputError: The request has not finished, or was cancelled.
+        """
         if not self.output.finish_reason:
             state = "was cancelled" if self.done else "has not finished: call engine.run()"
             raise InputError(f"Request {self.id} {state}. Its `text` holds the reply so far.")
@@ -67,6 +88,12 @@ class Engine:
 
     Use it from one thread. `steps` keeps the traces of the last 10,000 steps, and `pool` counts the
     blocks that were evicted and that expired.
+
+    Args:
+        lm: The model and tokenizer to run, as from `load`.
+        config: The sizes of the batch and the cache. None is `EngineConfig()`.
+        clock: A function that gives the time in seconds, for the traces and for the expiry of
+            cached prefixes. Give your own to simulate time.
     """
 
     def __init__(
@@ -123,6 +150,25 @@ class Engine:
         It shares cached prefixes only with requests that have the same `cache_salt`. `form` and
         `logits_processor` are as for `generate`. If they raise an error, so does `step`, and this
         request is cancelled.
+
+        Args:
+            prompt: The text to continue, or its ids. For a chat, give those from `encode_chat`.
+            max_new_tokens: The longest reply, in tokens. It ends sooner if the window fills.
+            sampling: The temperature, the seed and the other settings for drawing a token. None is
+                `Sampling()`.
+            stop: A text, or several, at which the reply ends. The reply does not include it.
+            cache_salt: Any text. Give each user their own, so that none can tell from the speed of
+                a reply what another has sent.
+            form: What the reply must look like, from `one_of` or `json_object`. None allows any
+                text.
+            logits_processor: A function that takes the new token ids so far and the next logits, of
+                shape `[V]`, and returns the logits to sample from.
+
+        Returns:
+            The `Request`, whose `text` grows as the engine steps.
+
+        Raises:
+            WindowError: The prompt leaves no room for a reply, in the model's window or the cache.
         """
         request = self.prepare(
             prompt, max_new_tokens, sampling, stop, cache_salt, form, logits_processor
@@ -140,7 +186,23 @@ class Engine:
         form: Form | None = None,
         logits_processor: LogitsProcessor | None = None,
     ) -> Request:
-        """The first half of `submit`: check and tokenize. Any thread may call it."""
+        """The first half of `submit`: check and tokenize. Any thread may call it.
+
+        Args:
+            prompt: The text to continue, or its token ids.
+            max_new_tokens: The longest reply, in tokens. It ends sooner if the window fills.
+            sampling: How each token is drawn. None is `Sampling()`.
+            stop: A text, or several, at which the reply ends, or None.
+            cache_salt: Only requests with the same salt share cached prefixes.
+            form: What the reply must look like, as for `submit`.
+            logits_processor: A function that changes the logits, as for `submit`.
+
+        Returns:
+            A `Request` that counts as having arrived, but does not run until `enqueue` has it.
+
+        Raises:
+            WindowError: The prompt leaves no room for a reply, in the model's window or the cache.
+        """
         if not isinstance(sampling, Sampling | None):
             raise InputError(f"sampling must be a Sampling, not {sampling!r}.")
         if not isinstance(cache_salt, str):
@@ -165,18 +227,33 @@ class Engine:
         )
 
     def enqueue(self, request: Request) -> None:
-        """The second half of `submit`: hand the request to the scheduler."""
+        """The second half of `submit`: hand the request to the scheduler.
+
+        Args:
+            request: One from this engine's `prepare`, not yet enqueued. It joins the back of the
+                queue.
+        """
         self.scheduler.add(request)
         if request.output.finish_reason:  # it asked for no tokens
             self._finish(request, request.output.finish_reason)
 
     def cancel(self, request: Request) -> None:
-        """Stop a request and free its blocks. If it is done already, nothing happens."""
+        """Stop a request and free its blocks. If it is done already, nothing happens.
+
+        Args:
+            request: One that this engine is running or has in its queue. It keeps its `text` so
+                far.
+        """
         if not request.done:
             self._finish(request, "cancelled")
 
     def step(self) -> list[Request]:
-        """Run one decode batch and one prefill chunk. Return the requests that gained a token."""
+        """Run one decode batch and one prefill chunk. Return the requests that gained a token.
+
+        Returns:
+            Those requests, with any that the token finished. The list is empty if the engine is
+            idle, or if the step only read an earlier chunk of a long prompt.
+        """
         if not self.busy:
             return []
         start, plan = self.clock(), self.scheduler.schedule()
@@ -208,7 +285,15 @@ class Engine:
             self.step()
 
     def stream(self, request: Request) -> Iterator[str]:
-        """One piece of text for each of a request's tokens, stepping the engine as needed."""
+        """One piece of text for each of a request's tokens, stepping the engine as needed.
+
+        Args:
+            request: One that was submitted to this engine. The others advance along with it.
+
+        Yields:
+            The reply's pieces from its start, which join to make its `text`. A piece is empty while
+            text is held back, as for half a character or what may be the start of a stop string.
+        """
         for sent in itertools.count():
             while sent == len(request.output.pieces) and not request.done and self.busy:
                 self.step()

@@ -11,7 +11,15 @@ from tokenbook.tokenization.base import Tokenizer
 
 
 def token_stream(tokenizer: Tokenizer, documents: Iterable[str]) -> Int[np.ndarray, " N"]:
-    """All the documents' tokens in one array, with an end-of-text token before each document."""
+    """All the documents' tokens in one array, with an end-of-text token before each document.
+
+    Args:
+        tokenizer: The tokenizer to encode with. It must have an end-of-text token.
+        documents: The texts in order, such as a corpus's `documents`. Put a single text in a list.
+
+    Returns:
+        A flat int32 array of token ids, for `Trainer` or `bits_per_byte`.
+    """
     if tokenizer.eos_id is None:
         raise InputError("This tokenizer has no end-of-text token to put between documents.")
     mark = np.array([tokenizer.eos_id], np.int32)

@@ -25,6 +25,16 @@ def bits_per_byte(
 
     The text is read in windows that do not overlap, each with no context before it. End-of-text
     tokens cost bits and stand for no bytes. `max_tokens` takes an even sample of the windows.
+
+    Args:
+        model: The model to score, such as `trainer.snapshot()` or `lm.model`.
+        tokenizer: The model's own tokenizer, which tells how many bytes each token stands for.
+        tokens: Text that the model was not trained on, as a flat array of ids from `token_stream`.
+        max_tokens: About the most tokens to score, to save time on a long text. None scores all.
+
+    Returns:
+        The mean number of bits that the model needs for a byte of the text. Lower is better, and
+        plain UTF-8 takes 8.
     """
     window = min(model.config.window, _BATCH_TOKENS)
     sizes = _token_sizes(tokenizer)

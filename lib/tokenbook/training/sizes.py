@@ -14,28 +14,40 @@ _FEWEST_STEPS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """The hyperparameters of training. A step sees `batch_size` windows of the model's length."""
+    """The hyperparameters of training. A step sees `batch_size` windows of the model's length.
+
+    Attributes:
+        steps: How many times the weights are updated, from 1 to 10,000,000.
+        batch_size: The windows of text whose mean loss makes one update.
+        learning_rate: The size of an update at its peak, between the warmup and the decay.
+        weight_decay: How hard each step pulls the matrices towards zero, as a multiple of the
+            learning rate. 0 turns it off.
+        warmup: The share of the steps, from 0 to 1, over which the learning rate rises from zero.
+        decay: The share of the steps, at the end, over which it falls back.
+        clip: Gradient clipping: the largest norm that the gradient, as one vector, may have. It
+            must be above 0.
+        optimizer: Either "muon" (with AdamW for embeddings and norms) or "adamw", which needs a
+            lower rate.
+        seed: Fixes the first weights and the order of the batches. From 0 to `2**32 - 1`.
+        table_rate: How many times the learning rate the embedding and the norms get.
+        head_start: Initialise from counts of neighbouring tokens, and not at random. It helps a
+            short run.
+        unigram_head: In a head start, begin the head from each token's count alone. In a small text
+            most pairs occur once, and a head that begins from them has memorised it.
+    """
 
     steps: int
     batch_size: int = 8
     learning_rate: float = 0.008
     weight_decay: float = 0.1
     warmup: float = 0.05
-    """The share of the steps over which the learning rate rises from zero."""
     decay: float = 0.6
-    """The share of the steps, at the end, over which it falls back."""
     clip: float = 1.0
-    """Gradient clipping: the largest norm that the gradient, as one vector, may have."""
     optimizer: str = "muon"
-    """Either "muon" (with AdamW for embeddings and norms) or "adamw", which needs a lower rate."""
     seed: int = 0
     table_rate: float = 3.0
-    """How many times the learning rate the embedding and the norms get."""
     head_start: bool = False
-    """Initialise from counts of neighbouring tokens, and not at random. It helps a short run."""
     unigram_head: bool = False
-    """In a head start, begin the head from each token's count alone. In a small text most pairs
-    occur once, and a head that begins from them has memorised it."""
 
     def __post_init__(self) -> None:
         check_integer("steps", self.steps, 1, MAX_STEPS)

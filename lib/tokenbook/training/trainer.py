@@ -47,6 +47,15 @@ class Trainer:
     >>> trainer = Trainer(model_config, tokens, TrainConfig(steps=200))
     >>> losses = list(trainer.run())
     >>> lm = LanguageModel(trainer.snapshot(), tokenizer)
+
+    Args:
+        model_config: The shape of the model to make, with its vocabulary size and its window.
+        tokens: The training text as a flat array of at least two ids, as from `token_stream`.
+        config: The number of steps, the batch size, the optimiser and its schedule.
+        dtype: The type in which matrices are multiplied, "float32" or "bfloat16". The weights stay
+            float32. None is bfloat16 on an accelerator that has it, and float32 elsewhere.
+        mesh: How many devices share a batch (`data`) and how many split each layer (`tensor`). With
+            no `data`, it takes as many of the devices left as share a batch equally.
     """
 
     def __init__(
@@ -79,7 +88,20 @@ class Trainer:
         return len(self.losses)
 
     def run(self, until: int | None = None) -> Iterator[float]:
-        """Take steps up to step `until`, or to the end, and yield the loss of each."""
+        """Take steps up to step `until`, or to the end, and yield the loss of each.
+
+        Args:
+            until: The total of steps at which to pause, counting those of earlier calls. None goes
+                on to `config.steps`, and no call goes past that.
+
+        Yields:
+            Each step's mean loss on its batch, in nats per token. Training advances only as you
+            iterate.
+
+        Raises:
+            DivergedError: The loss is no longer a finite number. Start again with a lower learning
+                rate.
+        """
         config, window = self.config, self.state.model.config.window
         while self.step < min(config.steps, config.steps if until is None else until):
             batch = batch_at(self.tokens, self.step, config.batch_size, window, config.seed)
@@ -92,7 +114,14 @@ class Trainer:
             yield self.losses[-1]
 
     def snapshot(self) -> SplitModel:
-        """The model as it stands, on one device. It is a copy: a step donates the old weights."""
+        """The model as it stands, on one device. It is a copy: a step donates the old weights.
+
+        Returns:
+            The model with float32 weights, to give to `LanguageModel` or `bits_per_byte`.
+
+        Raises:
+            DivergedError: A weight is no longer a finite number.
+        """
         model = jax.tree.map(gather, self.state.model)
         if not all(np.isfinite(weight).all() for weight in model.weights.values()):
             raise DivergedError(f"A weight stopped being a finite number by step {self.step:,}.")

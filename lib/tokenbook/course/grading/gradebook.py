@@ -28,7 +28,16 @@ DEFAULT_MEMORY = 4.0
 
 @dataclass(frozen=True)
 class Report:
-    """One learner: the notebook that counts for each set, and what else a teacher should know."""
+    """One learner: the notebook that counts for each set, and what else a teacher should know.
+
+    Attributes:
+        learner: Their name, taken from their folder or from the names of their files.
+        grades: Their best notebook's `Grade`, by the name of its set. A set that they did not hand
+            in is absent.
+        notes: Sentences on such things as files left out and sets that came more than once.
+        finished: False if grading stopped before all their notebooks had run. `grades` is then
+            empty.
+    """
 
     learner: str
     grades: dict[str, Grade]
@@ -47,6 +56,13 @@ class Gradebook:
 
     `reused` counts the grades kept from an earlier run. `beside` maps each file that the teacher
     has edited, and that was left alone, to the new version beside it.
+
+    Attributes:
+        sets: The most points for each set, by its name, such as "02_bpe".
+        reports: One `Report` for each learner, in order of name.
+        reused: How many notebooks were not run again, since nothing that decides their grade had
+            changed.
+        beside: From the path of each edited file to the path of its new version.
     """
 
     sets: dict[str, int]
@@ -75,6 +91,22 @@ def grade_class(
     `sets` are those that count, by name or number: by default, all that anyone has worked on.
     Each notebook runs in a copy of its learner's files, with `memory` GiB, and inside the system's
     sandbox. A warning says when there is none. Finished grades are kept if this is stopped.
+
+    Args:
+        submissions: A folder that has a folder for each learner, or loose files named after them.
+        out: The folder for the results, which may not be inside `submissions`. A file there that
+            you have edited is left alone, and its new version is put beside it.
+        sets: A list in which "2", "02" and "02_bpe" all name the same set.
+        timeout: The seconds that each cell may run, from 1 to 86,400.
+        jobs: How many notebooks to run at once, from 1 to 64. No more run than there are cores.
+        memory: The GiB that one notebook may use before its cell is stopped, from 0.25 to 1,024.
+        on_grade: Called with each notebook's `Grade` as it is finished, but not with a reused one.
+
+    Returns:
+        A `Gradebook` with what was written, and a report on each learner.
+
+    Raises:
+        InputError: `submissions` holds no notebook, a set is unknown, or `out` cannot be used.
     """
     check_number("timeout", timeout, 1, 86_400)
     check_integer("jobs", jobs, 1, 64)

@@ -37,6 +37,17 @@ def grade_notebook(
 
     An untouched handout is not run. Nor is a set outside `only`, which then has no checks.
     A notebook that is no exercise set gets a note, and no `chapter`.
+
+    Args:
+        path: The learner's .ipynb file, which is not changed. Its code runs with your permissions,
+            so use `grade_class` for other people's work.
+        timeout: From 1 to 86,400. A cell that takes longer is stopped, and grading goes on.
+        only: The full names of the sets to grade, such as "02_bpe". If it is empty, any is graded.
+        run: What runs the cells. It takes them, the notebook's folder and the timeout, and returns
+            a verdict on each. The default starts a kernel on this machine.
+
+    Returns:
+        The `Grade`. A notebook that cannot be read raises nothing, and has the reason as `error`.
     """
     check_number("timeout", timeout, 1, 86_400)
     path = user_path(path)

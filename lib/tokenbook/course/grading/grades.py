@@ -18,7 +18,15 @@ _HEADER = ("notebook", "chapter", "exercise", "points", "max_points", "feedback"
 
 @dataclass(frozen=True)
 class CheckResult:
-    """One check cell: all of its points, or none and a reason."""
+    """One check cell: all of its points, or none and a reason.
+
+    Attributes:
+        exercise: The name of the function that was checked, such as "softmax".
+        part: Which of its checks this is, such as "values".
+        points: The points earned, either 0 or `max_points`.
+        max_points: What the check is worth.
+        message: Why it failed, in words for the learner. It is empty for a pass.
+    """
 
     exercise: str
     part: str
@@ -33,6 +41,14 @@ class Grade:
 
     With no `chapter` and no `error`, it is no exercise set. It is not `counted` towards a total
     if another copy of its set is.
+
+    Attributes:
+        path: The notebook's file. In a class's grades it is relative to the submissions' folder.
+        chapter: The name of its exercise set, such as "02_bpe", or None if none was recognised.
+        checks: The result of each of the set's checks.
+        notes: Remarks that carry no points, such as that one of the learner's cells failed.
+        error: Why it could not be graded, such as a damaged file, or None.
+        counted: False for a copy that is left out of a total in favour of another.
     """
 
     path: str
@@ -59,7 +75,12 @@ class Grade:
         return noted or any(check.message != NOT_ATTEMPTED for check in self.checks)
 
     def describe(self) -> str:
-        """The points and the reasons, for the learner to read."""
+        """The points and the reasons, for the learner to read.
+
+        Returns:
+            Plain text, with the total on its first line. For a notebook that was started, each
+            exercise's points and first failure follow, and then the notes.
+        """
         heading = f"{self.path}: {self.points} of {self.max_points} points"
         if self.error:
             return f"{heading}\n  Not graded: {self.error}"
@@ -75,7 +96,12 @@ class Grade:
         return "\n".join(lines + [f"  Note: {note}" for note in self.notes])
 
     def exercises(self) -> list[dict[str, Any]]:
-        """For each exercise: name, points, max_points, and the message of its first failure."""
+        """For each exercise: name, points, max_points, and the message of its first failure.
+
+        Returns:
+            A dict with those four keys for each exercise, in order. Its points are the sum over its
+            checks, and its "message" is empty if they all passed.
+        """
         grouped: dict[str, list[CheckResult]] = {}
         for check in self.checks:
             grouped.setdefault(check.exercise, []).append(check)
@@ -90,7 +116,11 @@ class Grade:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        """The fields, with the totals and `exercises`."""
+        """The fields, with the totals and `exercises`.
+
+        Returns:
+            A dict for `json.dumps`, with each attribute and "points", "max_points" and "exercises".
+        """
         totals = {"points": self.points, "max_points": self.max_points}
         return asdict(self) | totals | {"exercises": self.exercises()}
 
@@ -106,7 +136,16 @@ def check_csv_path(path: Path) -> None:
 
 
 def write_csv(grades: Iterable[Grade], path: Path) -> None:
-    """One row for each exercise, and one for a notebook that has none."""
+    """One row for each exercise, and one for a notebook that has none.
+
+    Args:
+        grades: The notebooks' grades, in the order of their rows.
+        path: The file to write, as a `Path`. Its columns are notebook, chapter, exercise, points,
+            max_points and feedback. An earlier table of grades there is replaced.
+
+    Raises:
+        InputError: The file exists and is not a table of grades. It is left as it was.
+    """
     check_csv_path(path)
     table: list[Sequence[object]] = [_HEADER]
     for grade in grades:

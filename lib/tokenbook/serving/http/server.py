@@ -26,6 +26,26 @@ class Server:
     `api_key` is one key or several. A `host` that is not loopback needs one, or `no_api_key=True`.
     Web pages are refused unless their origin is in `allow_origins`, and so are names for the server
     other than its own, unless they are in `allow_hosts`.
+
+    Args:
+        engine: The engine that answers. Do not call it yourself while the server runs.
+        name: The model's name, as clients list it and ask for it.
+        host: The address to listen on. The default is reached only from this machine, and "0.0.0.0"
+            from the whole network.
+        port: The TCP port, which is reserved at once. `url` shows the one that was taken.
+        api_key: What a client must send as its bearer token, in printable ASCII with no spaces.
+            With None, no key is checked.
+        no_api_key: True lets anyone who can reach `host` use the model. It cannot go with
+            `api_key`.
+        allow_hosts: One or more further names by which clients may call the server, such as
+            "llm.example.org", or `*` for any.
+        allow_origins: One or more sites whose pages may call it from a browser, such as
+            `http://localhost:3000`, or `*` for any.
+        max_queue: How many requests may be open beyond the engine's `max_batch`, from 0 to 10,000.
+            Further ones are refused until there is room.
+
+    Raises:
+        InputError: The port cannot be used, or `host` is open to the network and needs a key.
     """
 
     def __init__(

@@ -40,9 +40,30 @@ def audit_documents(
 ) -> Audit:
     """Compare two tokenizers on the texts and records among or under `paths`.
 
-    A document overflows if it leaves less than `max_output` of the window. The old window and the
-    new price default to their counterparts, and the old price to an example. Progress is in bytes.
-    `field` and `raw` are as in `read_corpus`.
+    A document overflows if it leaves less than `max_output` of the window. `field` and `raw` are as
+    in `read_corpus`.
+
+    Args:
+        paths: Files, and folders to search at any depth. A text file is one document, and so is
+            each record of a JSONL, JSON, CSV or TSV file.
+        old: The tokenizer in use now, as a Hub name, a folder or a tokenizer file.
+        new: The tokenizer that would replace it, given in the same way.
+        window: The new model's context window, in tokens. With None, overflow is not checked.
+        old_window: The old model's window, if it differs. It needs `window`.
+        max_output: The tokens to keep free in each window for the reply. It needs `window`.
+        old_price: The old model's prices. None takes `new_price`, or else the made-up "large" one.
+        new_price: The new model's prices, in the same currency. None takes the old ones.
+        encoding: The files' encoding, such as "gb18030". None detects it for each file.
+        field: The field or column to count in each record. Commas join several. None chooses by
+            what the records hold.
+        raw: Count each file as plain text, and not as records. It cannot go with `field`.
+        on_progress: Called again and again with the bytes read so far and the bytes in all.
+
+    Returns:
+        An `Audit` of tokens, costs and overflows. Its `failures` holds them to your thresholds.
+
+    Raises:
+        InputError: A path does not exist, or no document can be read.
     """
     if window is None and (old_window is not None or max_output):
         raise InputError("--old-window and --max-output need a --window.")

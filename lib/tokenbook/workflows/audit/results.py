@@ -97,7 +97,20 @@ class FileAudit:
 
 @dataclass
 class Audit:
-    """The same documents under an old and a new tokenizer."""
+    """The same documents under an old and a new tokenizer.
+
+    Attributes:
+        old: The old tokenizer's side. It has the total `tokens`, their `cost`, each document's
+            prompt length in `lengths`, and the number of documents `overflowing`.
+        new: The same for the new tokenizer, with its own window and price.
+        newly_overflowing: Each document that fitted and no longer does, with its `path`,
+            `old_tokens` and `new_tokens`. Its `dropped_tokens`, `dropped_headings` and
+            `dropped_text` show what cutting its tail would lose.
+        unreadable: The files and records that are in no total, each with a `name` and a `reason`.
+        notes: Sentences that qualify the figures, such as that the prices are only examples.
+        files: A row for each file, with its `path`, `documents`, `old_tokens` and `new_tokens`.
+        readings: A line for each way in which files were read.
+    """
 
     old: Side
     new: Side
@@ -106,11 +119,10 @@ class Audit:
     notes: list[str] = field(default_factory=list)
     files: list[FileAudit] = field(default_factory=list)
     readings: list[str] = field(default_factory=list)
-    """A line for each way in which files were read."""
 
     @property
     def cost_change(self) -> dict[str, float]:
-        """The change in cost, in two parts: new tokens at the old price, and then the new price."""
+        """The change in cost from the "tokenizer", at the old price, and then from the "price"."""
         between = self.new.cost_at(self.old.price)
         return {"tokenizer": between - self.old.cost, "price": self.new.cost - between}
 
@@ -125,6 +137,18 @@ class Audit:
         """A sentence for each threshold that is exceeded. Increases are in per cent.
 
         Any threshold also fails on what could not be read, unless `max_unreadable` allows it.
+
+        Args:
+            max_token_increase: How far the total of tokens may rise, so 10 allows 10%. None, here
+                and for the next two, sets no limit.
+            max_cost_increase: How far the cost may rise, from the tokenizer and the price together.
+            max_newly_overflowing: How many documents that fitted may no longer fit. The audit must
+                have been given a `window`.
+            max_unreadable: How many files and records may be unreadable. None allows none if
+                another threshold is set, and otherwise any number.
+
+        Returns:
+            The sentences, each with the figure and its limit. An empty list means that it passes.
         """
         limits = max_token_increase, max_cost_increase, max_newly_overflowing, max_unreadable
         check_thresholds(*limits, has_window=self.new.budget is not None)
@@ -143,7 +167,12 @@ class Audit:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        """The results as JSON data, without each document's length."""
+        """The results as JSON data, without each document's length.
+
+        Returns:
+            A dict for `json.dumps`, with totals such as "old_tokens" and "new_cost", each side's
+            settings under "old" and "new", and the files, overflows and notes.
+        """
         return {
             "documents": len(self.old.lengths),
             "old_tokens": self.old.tokens,

@@ -35,15 +35,33 @@ READING = ("encoding", "field", "raw")  # the settings that turn files into text
 
 @dataclass(frozen=True, kw_only=True)
 class TrainRequest:
-    """The flags of `tokenbook train`. None takes the default, or on resuming, the stored value."""
+    """The flags of `tokenbook train`. None takes the default, or on resuming, the stored value.
+
+    Attributes:
+        paths: Your own files and folders, with from 1,000 bytes to 1 GiB of text in all.
+        corpus: In place of `paths`, one of "shakespeare", "tang", "parallel", "python" and
+            "tinystories". With neither it is Shakespeare, or "python" if that cannot be fetched.
+        encoding: The encoding of your files, such as "gb18030". By default it is detected.
+        field: The field or column of each record to learn. Commas join several.
+        raw: Take each file as it is, and not as records.
+        tokenizer: The kind of tokenizer to train, "sentencepiece" (the default) or "bpe".
+        vocab_size: How many tokens it should have, from 300 to 262,144. The default follows `size`
+            and the text.
+        size: "micro" or "tiny" (the default), or for an accelerator "small" or "medium".
+        steps: How many times to update the weights. The default follows `size`, and is lower for a
+            short text, which the model would memorise.
+        learning_rate: The peak learning rate. The default follows `size`.
+        seed: Fixes the first weights and the order of the batches. It is 0 by default.
+        checkpoint_every: The steps between checkpoints, at each of which the held-out loss is
+            measured. The default is a fifth of the run, or a tenth for a small text, kept from 5 to
+            1,000.
+    """
 
     paths: tuple[str, ...] = ()
     corpus: str | None = None
     encoding: str | None = None
     field: str | None = None
-    """The field or column of each record to learn. Commas join several."""
     raw: bool = False
-    """Take each file as it is, and not as records."""
     tokenizer: str | None = None
     vocab_size: int | None = None
     size: str | None = None
@@ -71,7 +89,20 @@ class TrainRequest:
             check_seed(self.seed)
 
     def filled_from(self, stored: Mapping[str, Any]) -> Self:
-        """The stored request, unless this one contradicts it in a way that changes training."""
+        """The stored request, unless this one contradicts it in a way that changes training.
+
+        Args:
+            stored: The settings that a run began with, which are "request" in its
+                tokenbook_run.json.
+
+        Returns:
+            A new request with every stored setting. Where this one says where the text is, how to
+            read it or how often to checkpoint, that takes the stored value's place.
+
+        Raises:
+            InputError: This request has another tokenizer, vocabulary size, size, number of steps,
+                learning rate or seed.
+        """
         given = {name: value for name, value in asdict(self).items() if value not in (None, ())}
         stored = {"field": None, "raw": True, **stored}  # a plan without these read files raw
         if not (self.raw or self.field):
@@ -90,7 +121,15 @@ class TrainRequest:
         return replace(self, **{**stored, "paths": tuple(stored["paths"]), **given, **source})
 
     def read(self) -> tuple[Self, Corpus]:
-        """Load the corpus. The request that comes with it has absolute paths."""
+        """Load the corpus. The request that comes with it has absolute paths.
+
+        Returns:
+            A copy of this request that names the text that was read, and that text as a `Corpus`.
+
+        Raises:
+            InputError: The files cannot be read, or hold under 1,000 bytes of text.
+            DownloadError: The named corpus is not cached and could not be fetched.
+        """
         if self.paths:
             corpus = read_corpus(self.paths, self.encoding, field=self.field, raw=self.raw)
             if corpus.size < MIN_BYTES:

@@ -40,12 +40,20 @@ OnStep = Callable[[int, int, float], None]
 
 @dataclass(frozen=True)
 class TrainResult:
-    """A finished run."""
+    """A finished run.
+
+    Attributes:
+        folder: Where the model, its checkpoints, metrics.json and loss.png are. `load` opens it.
+        lm: The model of the best checkpoint, with its tokenizer, ready to generate.
+        metrics: The contents of metrics.json. "val_bits_per_byte" is the model's held-out loss,
+            "unigram_bits_per_byte" the baseline to beat, and "train_bits_per_byte" each step's
+            loss.
+        held_out: The last 5% of the text, which neither the tokenizer nor the model was trained on.
+    """
 
     folder: Path
     lm: LanguageModel
     metrics: dict[str, Any]
-    """The contents of metrics.json."""
     held_out: Corpus
 
 
@@ -65,6 +73,29 @@ def train(
     `say` is called with a line for each stage, and `on_step` with each step's training loss.
     `mesh` is as for `Trainer`, and may differ when resuming. After `jax.distributed.initialize`,
     every process makes this call, and only process 0 calls `say` and `on_step`.
+
+    Args:
+        request: The text to learn and the settings. None takes every default, which is a tiny model
+            of Shakespeare, or on resuming, what the run began with.
+        out: The run's folder. It must be new or empty, unless its run is being resumed.
+        resume: Continue the run in `out`, or start one if there is none. A finished run is only
+            loaded.
+        mesh: How to use several devices, such as "data=2,tensor=2". With None they share each
+            batch.
+        say: A function that takes a line of text, such as `print`. By default the lines are
+            dropped.
+        on_step: Called after each step with its number from 1, the number of steps in all, and its
+            training loss in bits per byte.
+
+    Returns:
+        A `TrainResult`, with the model as `lm`, its folder and its metrics.
+
+    Raises:
+        InputError: The text cannot be used, `out` is taken, or the request contradicts the run that
+            it would resume.
+        DownloadError: The named corpus is not cached and could not be fetched.
+        DivergedError: The loss is no longer a finite number. Start again with a lower learning
+            rate.
     """
     started = time.perf_counter()
     folder = None if out is None else user_path(out)

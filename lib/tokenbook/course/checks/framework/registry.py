@@ -110,6 +110,15 @@ def check(name: str, namespace: dict[str, Any] | None = None) -> None:
     """Run one check, such as "01.softmax.values", on the function that the notebook defines.
 
     It prints the points earned, or raises an `AssertionError` that names the likely mistake.
+
+    Args:
+        name: The chapter's two digits, the function's name and the part to check, joined by dots.
+        namespace: The variables among which to find the function, by name. None takes the caller's
+            globals, which in a notebook are all that its cells have defined.
+
+    Raises:
+        AssertionError: The function is missing, unfinished or wrong.
+        InputError: There is no check of that name.
     """
     number, function, part = [*name.split(".", 2), "", ""][:3]
     if namespace is None:
