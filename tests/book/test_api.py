@@ -1,6 +1,7 @@
 """Every entry of the API reference explains each of its arguments, and its result."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -12,21 +13,24 @@ from support import ROOT
 PAGE = (ROOT / "book/manual/api.md").read_text(encoding="utf-8")
 PACKAGES = dict(re.findall(r"automodule:: (\S+)\n(.*?)```", PAGE, re.DOTALL))
 SECTIONS = ["Args", "Attributes", "Returns", "Yields", "Raises"]
+PROPERTIES = property, functools.cached_property
 
 
 def entries(package):
-    """The functions, classes and methods that the page shows, by name."""
+    """The functions, classes, methods and properties that the page shows, by name."""
     module = importlib.import_module(package)
     excluded = re.findall(r"\w+", PACKAGES[package].partition(":exclude-members:")[2])
     for name in sorted(set(module.__all__) - set(excluded)):
         entry = getattr(module, name)
         yield name, entry
         for member in vars(entry) if inspect.isclass(entry) else ():
-            method = getattr(entry, member, None)
-            if member.startswith("_") or not (callable(method) and inspect.isroutine(method)):
+            value = getattr(entry, member, None)
+            if member.startswith("_") or not (
+                inspect.isroutine(value) or isinstance(value, PROPERTIES)
+            ):
                 continue
-            if (text := inspect.getdoc(method)) and ":meta private:" not in text:
-                yield f"{name}.{member}", method
+            if (text := inspect.getdoc(value)) and ":meta private:" not in text:
+                yield f"{name}.{member}", value
 
 
 def names_to_explain(entry):
@@ -42,8 +46,17 @@ def names_to_explain(entry):
     return "Args", set(inspect.signature(function).parameters) - {"self"}
 
 
+def has_type(text):
+    """Napoleon shows whatever precedes a colon in the first line as a type."""
+    return ":" in text.partition("\n")[0]
+
+
 def faults(entry):
     """What an entry's docstring lacks, or has wrong."""
+    if isinstance(entry, PROPERTIES):
+        if has_type(inspect.getdoc(entry)):
+            yield "a colon in a property's first line"
+        return
     prose, *parts = re.split(r"^([A-Z]\w+):\n", inspect.getdoc(entry) or "", flags=re.MULTILINE)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     if not prose.strip():
@@ -52,6 +65,8 @@ def faults(entry):
         yield f"sections must be among {SECTIONS}, in that order"
     if any(re.search(r"^\S", body, re.MULTILINE) for body in sections.values()):
         yield "prose after a section"
+    if any(has_type(sections.get(title, "")) for title in ("Returns", "Yields")):
+        yield "a colon in the result's first line"
     title, names = names_to_explain(entry)
     named = set(re.findall(r"^ {4}\*{0,2}(\w+):\s+\S", sections.get(title, ""), re.MULTILINE))
     yield from (f"{title} lacks {name}" for name in sorted(names - named))

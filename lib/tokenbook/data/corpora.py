@@ -56,7 +56,15 @@ def _tang() -> Corpus:
 
 
 def parallel_messages() -> list[dict[str, str]]:
-    """Django's interface messages that exist in all of `LANGUAGES`, each as {language: text}."""
+    """Django's interface messages that exist in all of `LANGUAGES`, each as {language: text}.
+
+    Returns:
+        A dict for each message, with the keys "en", "zh", "de", "ar", "hi", "ja" and "ru". The list
+        is sorted by the English text.
+
+    Raises:
+        DownloadError: The messages are not cached, and could not be fetched.
+    """
     catalogues: dict[str, dict[str, str]] = {language: {} for language in LANGUAGES[1:]}
     with DJANGO.open() as wheel:
         for language, catalogue in catalogues.items():
@@ -110,6 +118,18 @@ CORPORA: dict[str, Callable[[], Corpus]] = {
 
 
 def load_corpus(name: str) -> Corpus:
-    """One of: shakespeare, tang, parallel, python, tinystories."""
+    """One of: shakespeare, tang, parallel, python, tinystories.
+
+    Args:
+        name: "shakespeare" (plays), "tang" (Chinese poems), "parallel" (the same messages in seven
+            languages), "python" (modules of the standard library) or "tinystories" (simple English
+            stories, of which the first 1 GiB is read).
+
+    Returns:
+        The corpus. All but "python" are downloaded on first use, and then cached.
+
+    Raises:
+        DownloadError: The corpus is not cached, and could not be fetched.
+    """
     check_choice("corpus", name, CORPORA)
     return CORPORA[name]()

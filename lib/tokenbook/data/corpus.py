@@ -16,13 +16,19 @@ from tokenbook.data.records import Options, read_files
 
 @dataclass(frozen=True)
 class Corpus:
-    """Documents in a fixed order: plays, poems, or a user's files and records."""
+    """Documents in a fixed order: plays, poems, or a user's files and records.
+
+    Attributes:
+        name: A short label, such as "tang". For a user's files, the stem of the first path.
+        documents: The texts, one string for each play, poem, file or record.
+        credit: Who wrote or collected the text. Empty for a user's files.
+        readings: A few lines for the user that say how the files were read.
+    """
 
     name: str
     documents: tuple[str, ...] = field(repr=False)
     credit: str = ""
     readings: tuple[str, ...] = ()
-    """A few lines for the user that say how the files were read."""
 
     @property
     def text(self) -> str:
@@ -35,7 +41,11 @@ class Corpus:
         return sum(len(document.encode()) for document in self.documents)
 
     def fingerprint(self) -> str:
-        """A hash that changes if any document does."""
+        """A hash that changes if any document does.
+
+        Returns:
+            A SHA-256 in 64 hex digits. The order of the documents counts, and the name does not.
+        """
         digests = (hashlib.sha256(document.encode()).digest() for document in self.documents)
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
@@ -44,6 +54,13 @@ class Corpus:
 
         The end of the text is a harder and fairer test than random pieces of it, whose neighbours
         a model would have seen.
+
+        Args:
+            held_out: The share to keep out of training, from 0 to 1.
+
+        Returns:
+            The training corpus and the held-out corpus. A document that spans the cut has a part in
+            each.
         """
         check_number("held_out", held_out, 0, 1)
         room = self.size - round(self.size * held_out)
@@ -72,6 +89,22 @@ def read_corpus(
 
     A text file is one document, and so is each record of a JSONL, JSON, CSV or TSV file. `field`
     chooses what to read of a record, and `raw` takes every file as plain text.
+
+    Args:
+        paths: Files and folders. A folder is read with its subfolders, but without hidden files,
+            binary files, Python environments and training runs.
+        encoding: The encoding of every file, such as "gb18030". None detects it for each file.
+        field: A key or a column, or several with commas between them. `a.b` looks inside `a`. None
+            finds chats and usual names such as "text", or else takes the fields with prose.
+        raw: Whether to read each file whole, with its JSON or CSV syntax. It cannot go with
+            `field`.
+
+    Returns:
+        The documents that are not empty. Its `readings` say which fields were read and left out.
+
+    Raises:
+        InputError: A path is missing, a file is damaged, a file that you named gives no text, or
+            the files are too large. A bad record among good ones is skipped with a warning.
     """
     files = find_files(paths)
     check_size(sum(path.stat().st_size for path in files), "The sum of the files")

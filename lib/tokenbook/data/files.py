@@ -20,6 +20,16 @@ def read_text(path: StrPath, encoding: str | None = None) -> str:
 
     A guess at an encoding other than Unicode's comes with a warning. A binary file, a damaged one
     or one over 1 GiB raises `InputError`.
+
+    Args:
+        path: The file. `~` stands for your home folder.
+        encoding: One of Python's names for an encoding, such as "gb18030". None detects it.
+
+    Returns:
+        The whole file as one string, without a byte-order mark. JSON and CSV are not parsed.
+
+    Raises:
+        InputError: The file is missing, cannot be read, or is refused as above.
     """
     data = read_bytes(path)
     return decode(data, str(path), choose_encoding(data, str(path), encoding))

@@ -29,6 +29,12 @@ class CachedDecoder:
 
     It holds up to `capacity` tokens in each row, by default the model's window. The cache starts
     small and doubles when needed, because every step reads all of it.
+
+    Args:
+        model: The weights to run, such as `lm.model` of a loaded model.
+        batch_size: The number of rows. Each row is a separate sequence, with its own length.
+        capacity: The most tokens in a row, from 1 to the model's window. None is the whole window.
+        chunk: The most tokens of a row that one prefill step reads. Fewer need less memory.
     """
 
     def __init__(
@@ -45,7 +51,18 @@ class CachedDecoder:
         self._pending: tuple[Array, Array] | None = None  # the tokens and the logits of `expect`
 
     def feed(self, rows: Rows) -> Float[Array, "B V"]:
-        """Add tokens to each row, and return the next logits. An empty row's mean nothing."""
+        """Add tokens to each row, and return the next logits. An empty row's mean nothing.
+
+        Args:
+            rows: A list of new token ids for each row. Their lengths may differ, and all but one
+                may be empty.
+
+        Returns:
+            The logits of the token that follows each row, of shape `[batch_size, vocab_size]`.
+
+        Raises:
+            WindowError: A row would grow past `capacity`. Nothing is added to any row.
+        """
         rows = _check_rows(rows, self.lengths, self.capacity, self.model.config.vocab_size)
         longest = max(map(len, rows))
         if longest == 1:
@@ -67,6 +84,9 @@ class CachedDecoder:
         """Dispatch the decode step for tokens, still on the device, that will probably come next.
 
         The device then works while Python reads them. If others are fed, they take the same slots.
+
+        Args:
+            tokens: One id for each row, as a JAX array. They count only once `feed` gets them too.
         """
         if self.lengths.max() < self.cache[0].keys.shape[2]:
             self._pending = tokens, self._decode(tokens, self.lengths)
@@ -75,6 +95,16 @@ class CachedDecoder:
         """Add up to `width` tokens to the only row, and return the logits after each of them.
 
         They are padded to `width`, so one program serves every number of them.
+
+        Args:
+            tokens: The ids to add, at least one, such as a draft that is to be verified.
+            width: The padded length, at least `len(tokens)`. Each new value compiles again.
+
+        Returns:
+            Logits of shape `[len(tokens), vocab_size]`. Row i scores what follows `tokens[i]`.
+
+        Raises:
+            WindowError: The row would grow past `capacity`.
         """
         (row,) = _check_rows([tokens], self.lengths, self.capacity, self.model.config.vocab_size)
         check_integer("width", width, len(row))
@@ -83,7 +113,11 @@ class CachedDecoder:
         return np.asarray(logits)[0, : len(row)]
 
     def rewind(self, lengths: Sequence[int]) -> None:
-        """Keep only each row's first tokens. The mask hides the rest, so nothing is erased."""
+        """Keep only each row's first tokens. The mask hides the rest, so nothing is erased.
+
+        Args:
+            lengths: How many tokens each row keeps, from 0 to the number that it holds.
+        """
         if len(lengths) != len(self.lengths):
             raise InputError(f"Expected {len(self.lengths)} lengths, one for each row.")
         for length, held in zip(lengths, self.lengths.tolist(), strict=True):
@@ -91,7 +125,11 @@ class CachedDecoder:
         self.lengths, self._pending = np.array(lengths, np.int32), None
 
     def fork(self) -> Self:
-        """A decoder with its own copy of the cache, to continue the same prefix another way."""
+        """A decoder with its own copy of the cache, to continue the same prefix another way.
+
+        Returns:
+            A decoder that shares the weights. Feeding or rewinding one leaves the other as it was.
+        """
         twin = copy.copy(self)
         twin.cache = jax.tree.map(jnp.copy, self.cache)
         return twin

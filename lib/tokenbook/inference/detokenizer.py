@@ -14,28 +14,37 @@ FinishReason = Literal["stop", "length"]
 
 @dataclass
 class DraftCounts:
-    """The counts of speculative decoding, for one reply."""
+    """The counts of speculative decoding, for one reply.
+
+    Attributes:
+        drafted: The tokens that the draft proposed.
+        accepted: Those that the main model kept. Divided by `drafted`, it is the acceptance rate.
+        target_passes: Runs of the main model, counting the prefill as one. With no draft, each
+            token takes one.
+    """
 
     drafted: int = 0
-    """Draft tokens that were proposed."""
     accepted: int = 0
-    """Draft tokens that were accepted."""
     target_passes: int = 0
-    """Runs of the main model, counting the prefill as one. With no draft, each token takes one."""
 
 
 @dataclass(frozen=True)
 class Completion:
-    """What a model wrote after a prompt."""
+    """What a model wrote after a prompt.
+
+    Attributes:
+        text: The new text, up to any stop string, without special tokens.
+        token_ids: The new tokens, with those that spell a stop string, but not the end-of-text
+            token.
+        finish_reason: "stop" after a stop string, an end-of-text token or a completed form, or
+            "length" at `max_new_tokens` or the end of the window.
+        speculation: What the draft achieved, or None if there was no draft.
+    """
 
     text: str
-    """The new text, up to any stop string, without special tokens."""
     token_ids: list[int]
-    """The new tokens: those that spell a stop string too, but not the end-of-text token."""
     finish_reason: FinishReason
-    """Either "stop", after a stop string or an end-of-text token, or "length", at a limit."""
     speculation: DraftCounts | None = field(default=None, compare=False)
-    """What the draft achieved, if there was one."""
 
 
 class _LeadingSpace:
@@ -121,7 +130,14 @@ class Detokenizer:
 
 
 class TextStream(Iterator[str]):
-    """A stream with a piece of text for each token: empty inside a character or a possible stop."""
+    """A stream with a piece of text for each token: empty inside a character or a possible stop.
+
+    `LanguageModel.stream` makes one. Loop over it to generate the text.
+
+    Args:
+        tokens: The generation loop, which computes the next token id when it is asked for one.
+        output: What turns those ids into text, and decides when the reply has finished.
+    """
 
     def __init__(self, tokens: Iterator[int], output: Detokenizer) -> None:
         self._tokens, self._output = tokens, output
@@ -133,7 +149,11 @@ class TextStream(Iterator[str]):
         return self._output.pieces[-1]
 
     def finish(self) -> Completion:
-        """Generate whatever is left, and return the whole result."""
+        """Generate whatever is left, and return the whole result.
+
+        Returns:
+            The completion, whose text includes the pieces that were already read from the stream.
+        """
         for _ in self:
             pass
         return self._output.completion()

@@ -48,7 +48,15 @@ class Form:
 
 
 def one_of(choices: Sequence[str]) -> Form:
-    """Exactly one of `choices`. Include the space with which a word would start, if any."""
+    """Exactly one of `choices`. Include the space with which a word would start, if any.
+
+    Args:
+        choices: A list or tuple of the texts that the model may write, such as `[" yes", " no"]`,
+            of up to about 20,000 bytes in all.
+
+    Returns:
+        A form to pass as `form` to `LanguageModel.generate` or `generate_constrained`.
+    """
     builder = _Builder()
     ends = [end for choice in _checked(choices) for end in builder.text([0], choice)]
     return Form(builder.moves, frozenset(ends))
@@ -58,6 +66,13 @@ def json_object(fields: Mapping[str, Field]) -> Form:
     """A JSON object on one line, with these keys in this order.
 
     Each field is `str`, `int` (of up to 18 digits), `bool`, or a list of the strings it may be.
+
+    Args:
+        fields: Each key and what it may hold, as in `{"name": str, "size": ["S", "M", "L"]}`. There
+            is at least one, and the model must write them all.
+
+    Returns:
+        A form to pass as `form` to `LanguageModel.generate` or `generate_constrained`.
     """
     if not isinstance(fields, Mapping) or not fields:
         raise InputError('Give the fields as a dict, such as {"name": str, "age": int}.')

@@ -37,6 +37,16 @@ class LanguageModel:
 
     `end_ids` finish a reply, and `start_id` stands in for an empty prompt. Both default to the
     tokenizer's end-of-text token.
+
+    Args:
+        model: The weights. A `Transformer` is taken apart with `split`, and kept as `.model`.
+        tokenizer: The one that the model was trained with, kept as `.tokenizer`.
+        end_ids: Token ids that end generation. With `()`, the model writes on past the end of a
+            text.
+        start_id: The token id that the model reads when the prompt has none.
+
+    Raises:
+        FormatError: The tokenizer has more tokens than the model's vocabulary.
     """
 
     def __init__(
@@ -60,7 +70,17 @@ class LanguageModel:
             )
 
     def logits(self, ids: Sequence[int]) -> Float[np.ndarray, "T V"]:
-        """The float32 logits after each of `ids`, from one forward pass with no cache."""
+        """The float32 logits after each of `ids`, from one forward pass with no cache.
+
+        Args:
+            ids: The token ids of one sequence. No start token is added.
+
+        Returns:
+            A NumPy array of shape `[len(ids), vocab_size]`. Row i scores what follows `ids[i]`.
+
+        Raises:
+            WindowError: There are more ids than the window holds.
+        """
         tokens = check_ids(ids, self.config.vocab_size)
         if len(tokens) > self.config.window:
             raise WindowError(
@@ -100,6 +120,31 @@ class LanguageModel:
         "lookup" to guess that the text repeats itself. Each pass of this model then checks up to
         `draft_tokens` guesses (1 to 64). Greedy text stays the same. Sampled text keeps its
         distribution, but a seed gives another sample than it does with no draft.
+
+        Args:
+            prompt: The text or token ids to continue. An empty one starts from `start_id`.
+            max_new_tokens: The most tokens to write. Generation also ends when the window is full.
+            temperature: Higher gives more varied text, and 0 always takes the likeliest token.
+            top_k: Choose among only this many of the likeliest tokens. None keeps all.
+            top_p: Choose among the fewest likeliest tokens whose probabilities reach this sum, from
+                0 to 1. None keeps all.
+            seed: Fixes the random draws. Change it to get another text from the same prompt.
+            stop: A string, or a list of them, that ends the reply and is left out of its text.
+            min_p: Drop tokens less than this share as likely as the best, from 0 to 1. None keeps
+                all.
+            use_cache: Whether to keep a KV cache, so that each step reads only the newest token.
+            draft: A smaller `LanguageModel`, or "lookup", to guess tokens ahead. It needs the
+                cache, and cannot go with `form` or `logits_processor`.
+            draft_tokens: The most guesses that one pass checks, from 1 to 64, if there is a draft.
+            form: A grammar from `one_of` or `json_object` that the text must follow.
+            logits_processor: A function `(new_ids, logits)` that returns other logits of the same
+                shape, `[vocab_size]`. Minus infinity rules a token out.
+
+        Returns:
+            The new text and tokens, without the prompt, and the reason that generation ended.
+
+        Raises:
+            WindowError: The prompt leaves no room in the window for a reply.
         """
         arguments = (prompt, max_new_tokens, temperature, top_k, top_p, seed, stop)
         return self.stream(
@@ -129,7 +174,34 @@ class LanguageModel:
         form: Form | None = None,
         logits_processor: LogitsProcessor | None = None,
     ) -> TextStream:
-        """`generate`, as pieces of text that arrive while it runs."""
+        """`generate`, as pieces of text that arrive while it runs.
+
+        Args:
+            prompt: The text or token ids to continue. An empty one starts from `start_id`.
+            max_new_tokens: The most tokens to write. Generation also ends when the window is full.
+            temperature: Higher gives more varied text, and 0 always takes the likeliest token.
+            top_k: Choose among only this many of the likeliest tokens. None keeps all.
+            top_p: Choose among the fewest likeliest tokens whose probabilities reach this sum, from
+                0 to 1. None keeps all.
+            seed: Fixes the random draws. Change it to get another text from the same prompt.
+            stop: A string, or a list of them, that ends the reply and is left out of its text.
+            min_p: Drop tokens less than this share as likely as the best, from 0 to 1. None keeps
+                all.
+            use_cache: Whether to keep a KV cache, so that each step reads only the newest token.
+            draft: A smaller `LanguageModel`, or "lookup", to guess tokens ahead. It needs the
+                cache, and cannot go with `form` or `logits_processor`.
+            draft_tokens: The most guesses that one pass checks, from 1 to 64, if there is a draft.
+            form: A grammar from `one_of` or `json_object` that the text must follow.
+            logits_processor: A function `(new_ids, logits)` that returns other logits of the same
+                shape, `[vocab_size]`. Minus infinity rules a token out.
+
+        Returns:
+            An iterator of strings, which join to the text that `generate` gives. The model runs
+            only as it is read, and its `finish` returns the `Completion`.
+
+        Raises:
+            WindowError: The prompt leaves no room in the window for a reply.
+        """
         how = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed)
         check_integer("draft_tokens", draft_tokens, 1, MAX_DRAFT_TOKENS)
         (row,), (output,), processor = self.prepare(
@@ -162,6 +234,21 @@ class LanguageModel:
         """Continue several prompts at once, each as `generate` would on its own.
 
         Give one `Sampling` for each prompt, or one for all, in which case row i uses seed + i.
+
+        Args:
+            prompts: A list of texts, or of lists of token ids. Their lengths may differ.
+            max_new_tokens: The most tokens to write after each prompt. The window may allow fewer.
+            sampling: How tokens are chosen. None is `Sampling()`, with a temperature of 0.8.
+            stop: A string, or a list of them, that ends a reply and is left out of its text.
+            form: A grammar from `one_of` or `json_object` that every reply must follow.
+            logits_processor: A function `(new_ids, logits)` that returns other logits. It is called
+                for one row at a time.
+
+        Returns:
+            A completion for each prompt, in the same order.
+
+        Raises:
+            WindowError: A prompt leaves no room in the window for a reply.
         """
         if isinstance(prompts, str):
             raise InputError("Give a list of prompts, even for one: [prompt].")
@@ -185,7 +272,18 @@ class LanguageModel:
         return [output.completion() for output in outputs]
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
-        """The tokens that the model reads for `prompt`, which must leave room for a reply."""
+        """The tokens that the model reads for `prompt`, which must leave room for a reply.
+
+        Args:
+            prompt: Text, which is encoded after the tokenizer's `start_ids`, or token ids, which
+                are only checked.
+
+        Returns:
+            At least one id. A prompt with no tokens becomes `[start_id]`.
+
+        Raises:
+            WindowError: The prompt has as many tokens as the window, or more.
+        """
         if isinstance(prompt, bytes):
             raise InputError("The prompt is bytes. Decode it to text first.")
         if isinstance(prompt, str):
@@ -207,6 +305,13 @@ class LanguageModel:
 
         A folder with any file of a model or a tokenizer is refused. `overwrite` replaces all such
         files and leaves the others. A save that fails changes nothing.
+
+        Args:
+            folder: Where the weights, the config and the tokenizer go. It is made if need be.
+            overwrite: Whether to replace a model or a tokenizer that is already there.
+
+        Raises:
+            InputError: The folder is refused, the model is quantised, or a weight is not finite.
         """
         folder = user_path(folder)
         old_model, old_tokenizer = model_files(folder), tokenizer_files(folder)
@@ -277,6 +382,20 @@ def generate_constrained(
     """Constrained decoding of a batch: `generate_batch` with a form, and greedy by default.
 
     The finish reason is "stop" if the text is whole or met a stop string, and "length" at a limit.
+
+    Args:
+        lm: The model that writes, as `load` returns it.
+        prompts: A list of texts, or of lists of token ids, even if there is only one.
+        form: A grammar from `one_of` or `json_object` that every reply must follow.
+        max_new_tokens: The most tokens in each reply, at least 1. Too few cut the form short.
+        sampling: How to choose among the allowed tokens. Row i uses seed + i. None is greedy.
+        stop: A string, or a list of them, that ends a reply, even in the middle of the form.
+
+    Returns:
+        A completion for each prompt, in the same order.
+
+    Raises:
+        WindowError: A prompt leaves no room in the window for a reply.
     """
     check_integer("max_new_tokens", max_new_tokens, 1)
     sampling = sampling or Sampling(temperature=0)

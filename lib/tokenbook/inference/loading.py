@@ -31,6 +31,21 @@ def load(
     `dtype` is "float32" (the default on a CPU) or "bfloat16" (the default on most accelerators).
     `quantize` is "int8" or "int4", to hold the matrices in integers, at some loss of accuracy.
     `dtype` is then the type of the KV cache and of the few weights that stay floats.
+
+    Args:
+        name_or_folder: A model's folder, or a name on the Hugging Face Hub such as
+            "openai-community/gpt2", which is downloaded once and then cached.
+        dtype: The float type of the weights. "bfloat16" takes half the memory of "float32". None
+            chooses for the device.
+        quantize: The integer type of the matrices, which makes them smaller. None keeps floats.
+
+    Returns:
+        The model with its tokenizer, ready to `generate`.
+
+    Raises:
+        InputError: There is no such folder, or its training run has not finished.
+        DownloadError: The model is not cached, and could not be fetched.
+        FormatError: The files are damaged, or hold an architecture that is not supported.
     """
     chosen = choose_dtype(dtype)
     if quantize is not None:

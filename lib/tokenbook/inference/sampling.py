@@ -17,16 +17,24 @@ _ALL = 2**31 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """Sampling parameters. The filters apply in this order, each to what the last one left."""
+    """Sampling parameters. The filters apply in this order, each to what the last one left.
+
+    Attributes:
+        temperature: Divides the logits, so that a higher one gives more varied text. 0 is greedy
+            decoding, which always takes the likeliest token.
+        top_k: Keep the k likeliest tokens, at least 1. Among equals the lowest id wins. None keeps
+            all.
+        top_p: Nucleus sampling. Keep the fewest likeliest tokens whose probabilities reach p, from
+            0 to 1. None keeps all.
+        min_p: Keep the tokens that are at least this share as likely as the best, from 0 to 1. None
+            keeps all.
+        seed: Fixes the random draws, so that a run can be repeated. From 0 to `2**32 - 1`.
+    """
 
     temperature: float = 0.8
-    """Divides the logits. 0 is greedy decoding: it always takes the likeliest token."""
     top_k: int | None = None
-    """Keep the k likeliest tokens. Among equals the lowest id wins."""
     top_p: float | None = None
-    """Nucleus sampling: keep the fewest likeliest tokens whose probabilities reach p."""
     min_p: float | None = None
-    """Keep the tokens that are at least this share as likely as the best."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -40,7 +48,14 @@ class Sampling:
         check_seed(self.seed)
 
     def probabilities(self, logits: Sequence[float] | np.ndarray | Array) -> np.ndarray:
-        """The distribution that these settings make of one row of logits."""
+        """The distribution that these settings make of one row of logits.
+
+        Args:
+            logits: A score for each token of the vocabulary, as a list or a one-dimensional array.
+
+        Returns:
+            A probability for each token. They sum to 1, and a token that is filtered out has 0.
+        """
         row = jnp.asarray(logits, jnp.float32)
         if row.ndim != 1 or not row.size:
             raise InputError(f"Expected one row of logits, not an array of shape {row.shape}.")

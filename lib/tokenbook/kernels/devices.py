@@ -10,7 +10,11 @@ DTYPES = ("float32", "bfloat16")
 
 
 def describe_devices() -> str:
-    """For example "cpu", or "4 x NVIDIA H100 (gpu)". JAX takes an accelerator if it finds one."""
+    """For example "cpu", or "4 x NVIDIA H100 (gpu)". JAX takes an accelerator if it finds one.
+
+    Returns:
+        One line to show a user, with the number and kind of this machine's devices in use.
+    """
     first, *others = jax.local_devices()
     name = "cpu" if first.platform == "cpu" else f"{first.device_kind} ({first.platform})"
     return f"{len(others) + 1} x {name}" if others else name

@@ -52,7 +52,17 @@ KVCache = tuple[LayerCache, ...]
 def empty_cache(
     config: ModelConfig, batch_size: int, slots: int, dtype: DTypeLike = jnp.float32
 ) -> KVCache:
-    """A cache of zeros. Each array is a buffer of its own, so that all can be donated."""
+    """A cache of zeros. Each array is a buffer of its own, so that all can be donated.
+
+    Args:
+        config: The model's sizes, which give the layers, the KV heads K and the head size C.
+        batch_size: B, the number of sequences.
+        slots: S, the most tokens that each sequence can hold.
+        dtype: The float type of the keys and values, which should be the model's.
+
+    Returns:
+        A tuple with each layer's `keys` and `values`, both of shape `[B, K, S, C]`.
+    """
     shape = (batch_size, config.kv_heads, slots, config.head_size)
     return tuple(
         LayerCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(config.layers)

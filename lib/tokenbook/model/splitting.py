@@ -38,14 +38,24 @@ _structure = functools.cache(Structure)
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SplitModel:
-    """A pytree of named weights, such as `blocks.0.attention.qkv.weight`, and their structure."""
+    """A pytree of named weights, such as `blocks.0.attention.qkv.weight`, and their structure.
+
+    Attributes:
+        weights: Each array by its name. In a quantised model, the matrices are held as integers.
+        config: The sizes and architecture. `jax.jit` compiles once for each config.
+        structure: The module without its arrays, from which `merge` builds it again.
+    """
 
     weights: Weights
     config: ModelConfig = field(metadata={"static": True})
     structure: Structure = field(metadata={"static": True})
 
     def merge(self) -> Any:
-        """The `Transformer`, or other module, again. Inside `jax.jit` this runs only in tracing."""
+        """The `Transformer`, or other module, again. Inside `jax.jit` this runs only in tracing.
+
+        Returns:
+            A module that can be called on token ids. It shares the arrays of `weights`.
+        """
         leaves = [self.weights[name] for name in self.structure.names]
         return nnx.merge(self.structure.graph, jax.tree.unflatten(self.structure.state, leaves))
 
@@ -56,7 +66,7 @@ class SplitModel:
 
     @property
     def quantization(self) -> str | None:
-        """The `quantize` that the model was loaded with: "int8", "int4" or None."""
+        """The `quantize` that the model was loaded with, which is "int8", "int4" or None."""
         held = [weight.stored for weight in self.weights.values() if isinstance(weight, Quantized)]
         if not held:
             return None
@@ -68,7 +78,12 @@ class SplitModel:
         return sum(weight.nbytes for weight in self.weights.values())
 
     def for_few_tokens(self) -> Self:
-        """The same model, laid out for steps of 2 to 16 tokens. Each matrix is copied once."""
+        """The same model, laid out for steps of 2 to 16 tokens. Each matrix is copied once.
+
+        Returns:
+            A model with transposed matrices, if they are float32 on a CPU with memory to spare.
+            Otherwise, this model itself.
+        """
         matrices = {
             name: w
             for name, w in self.weights.items()
@@ -84,7 +99,14 @@ class SplitModel:
 
 
 def split(model: Any) -> SplitModel:
-    """Take apart a `Transformer`, or any module with a `config`. The result shares its arrays."""
+    """Take apart a `Transformer`, or any module with a `config`. The result shares its arrays.
+
+    Args:
+        model: A Flax NNX module. It is left as it is.
+
+    Returns:
+        Its weights and structure, which can be an argument of a function under `jax.jit`.
+    """
     graph, state = nnx.split(model)
     names = tuple(".".join(map(str, path)) for path, _ in nnx.to_flat_state(state))
     leaves, definition = jax.tree.flatten(state, lambda node: isinstance(node, StoredMatrix))

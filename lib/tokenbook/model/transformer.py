@@ -50,7 +50,15 @@ def run_blocks(
 
 
 class Transformer(nnx.Module):
-    """A decoder-only transformer: token ids in, logits for each next token out."""
+    """A decoder-only transformer: token ids in, logits for each next token out.
+
+    Call it on ids of shape `[B, T]`, for B sequences of T tokens, to get logits of shape
+    `[B, T, V]`.
+
+    Args:
+        config: The sizes and architecture, such as the width D and the vocabulary size V.
+        rngs: The random source of the untrained weights, such as `flax.nnx.Rngs(0)`.
+    """
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         V, D = config.vocab_size, config.width
@@ -70,13 +78,29 @@ class Transformer(nnx.Module):
     def embed(
         self, tokens: Int[Array, "B T"], positions: Int[Array, "B T"]
     ) -> Float[Array, "B T D"]:
-        """The input of the first block: each token's row of the embedding."""
+        """The input of the first block: each token's row of the embedding.
+
+        Args:
+            tokens: Token ids, of shape `[B, T]`.
+            positions: Each token's place in its sequence, from 0, of shape `[B, T]` or `[1, T]`.
+
+        Returns:
+            A float32 vector for each token, of shape `[B, T, D]`, with any learned position added.
+        """
         return self.add_positions(self.embedding[...][tokens].astype(jnp.float32), positions)
 
     def add_positions(
         self, x: Float[Array, "B T D"], positions: Int[Array, "B T"]
     ) -> Float[Array, "B T D"]:
-        """Add learned position embeddings. With RoPE there are none: attention rotates instead."""
+        """Add learned position embeddings. With RoPE there are none: attention rotates instead.
+
+        Args:
+            x: Token embeddings, of shape `[B, T, D]`.
+            positions: Each token's place in its sequence, from 0, of shape `[B, T]` or `[1, T]`.
+
+        Returns:
+            An array of the same shape as `x`. With RoPE it is `x` itself.
+        """
         return x if self.position_embedding is None else x + self.position_embedding[...][positions]
 
     def hidden(
@@ -86,10 +110,29 @@ class Transformer(nnx.Module):
         cache: tuple[Cache, ...] | None = None,
         mask: Mask = None,
     ) -> tuple[Float[Array, "B T D"], tuple[Cache, ...]]:
-        """The hidden states after the last block, and the cache with these tokens added."""
+        """The hidden states after the last block, and the cache with these tokens added.
+
+        Args:
+            tokens: The ids to read, of shape `[B, T]`. With a cache, only the new ones.
+            positions: Each token's place in its sequence, from 0, which is also its cache slot.
+            cache: The keys and values so far, as from `empty_cache`. With None, `tokens` are whole
+                sequences, and `positions` must count from 0.
+            mask: Booleans of shape `[B, T, S]`, true where token t may see slot s. With no cache,
+                S is T. None is the causal mask.
+
+        Returns:
+            The states, of shape `[B, T, D]`, and the new cache, which is `()` if none was given.
+        """
         return run_blocks(self.blocks, self.embed(tokens, positions), positions, cache, mask)
 
     def logits(self, x: Float[Array, "B T D"]) -> Float[Array, "B T V"]:
-        """The LM head: score every token of the vocabulary against the hidden states."""
+        """The LM head: score every token of the vocabulary against the hidden states.
+
+        Args:
+            x: Hidden states from `hidden`, of shape `[B, T, D]`. The final norm is applied here.
+
+        Returns:
+            Logits of shape `[B, T, V]`. Their softmax gives the probabilities of the next token.
+        """
         table = self.embedding if self.head is None else self.head
         return score_rows(self.norm(x), table[...])

@@ -41,6 +41,7 @@ class Tokenizer(ABC):
     adds_space: bool = False
     """Whether `encode` puts a space before every text, which `decode` takes away."""
     chat_template: str | None = None
+    """The Jinja program that `encode_chat` runs, or None if the model was not made for chat."""
     settings: Mapping[str, Any] = {}
     """The contents of tokenizer_config.json."""
 
@@ -58,23 +59,53 @@ class Tokenizer(ABC):
         return len(self.token_bytes)
 
     def encode(self, text: str, *, allow_special: bool = False) -> list[int]:
-        """The ids of `text`. Nothing is added, and a typed special token is ordinary text."""
+        """The ids of `text`. Nothing is added, and a typed special token is ordinary text.
+
+        Args:
+            text: Any text that has a UTF-8 form, so none with a lone surrogate.
+            allow_special: Whether the name of a special token, such as `<|endoftext|>`, becomes
+                that token. Leave it off for text that others wrote.
+
+        Returns:
+            The token ids in order, each from 0 to `vocab_size - 1`.
+        """
         check_text(text)
         if allow_special and self.special_ids:
             return self._encode_with_special(text)
         return [token for ids in self._encode_chunks(text) for token in ids]
 
     def encode_array(self, text: str) -> NDArray[np.int32]:
-        """`encode` for a long text: the same ids, in four bytes each."""
+        """`encode` for a long text: the same ids, in four bytes each.
+
+        Args:
+            text: The text, in which the name of a special token is always ordinary text.
+
+        Returns:
+            A one-dimensional NumPy array of int32.
+        """
         check_text(text)
         return np.concatenate([np.array(ids, np.int32) for ids in self._encode_chunks(text)])
 
     def encode_batch(self, texts: Sequence[str]) -> list[NDArray[np.int32]]:
-        """`encode_array` for each text. A tokenizer from the Hub spreads them over all cores."""
+        """`encode_array` for each text. A tokenizer from the Hub spreads them over all cores.
+
+        Args:
+            texts: A list of texts. Each is encoded on its own.
+
+        Returns:
+            An array of ids for each text, in the same order, with no padding.
+        """
         return [self.encode_array(text) for text in texts]
 
     def count(self, text: str) -> int:
-        """The number of tokens in `text`."""
+        """The number of tokens in `text`.
+
+        Args:
+            text: Plain text. For a chat, take the length of `encode_chat` instead.
+
+        Returns:
+            The length of `encode(text)`, so no start or end token is counted.
+        """
         return len(self.encode_array(text))
 
     def _warn_if_smaller(self, asked: int) -> Self:
@@ -105,6 +136,21 @@ class Tokenizer(ABC):
 
         Messages may hold `tool_calls`, and `tools` is a list of JSON schemas, as in `transformers`.
         Only the template can produce special tokens: one typed in a message or a tool stays text.
+
+        Args:
+            messages: The chat so far, oldest first, as in `[{"role": "user", "content": "Hi"}]`.
+            add_reply: Whether to end with the tokens that open the assistant's turn. Turn it off to
+                encode a finished chat.
+            tools: The functions that the model may call. A template with no place for them leaves
+                them out.
+
+        Returns:
+            The ids of the whole prompt, to pass to `LanguageModel.generate`.
+
+        Raises:
+            InputError: The tokenizer has no chat template, or the messages are malformed or refused
+                by it.
+            FormatError: The template itself fails.
         """
         templates = self._templates()
         template = templates.get("default" if tools is None else "tool_use", self.chat_template)
@@ -126,12 +172,26 @@ class Tokenizer(ABC):
         return named_templates({"chat_template": self.chat_template})
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
-        """The text of `ids`. Bytes that make no whole character become U+FFFD."""
+        """The text of `ids`. Bytes that make no whole character become U+FFFD.
+
+        Args:
+            ids: Token ids, as a list or a one-dimensional array.
+
+        Returns:
+            The tokens' bytes, joined and read as UTF-8. A special token appears as its name.
+
+        Raises:
+            InputError: An id is outside the vocabulary.
+        """
         data = b"".join(self.token_bytes[token] for token in check_ids(ids, self.vocab_size))
         return data.decode(errors="replace").removeprefix(" " if self.adds_space else "")
 
     def saved_files(self) -> dict[str, bytes]:
-        """The name and contents of each file that `save` writes."""
+        """The name and contents of each file that `save` writes.
+
+        Returns:
+            The bytes of each file, by a name such as "tokenizer.json". Nothing is written to disk.
+        """
         settings = {key: value for key, value in self.settings.items() if key != "chat_template"}
         settings |= template_setting(self._templates())
         return {**self._files(), CONFIG_FILE: json_bytes(settings)}
@@ -140,6 +200,13 @@ class Tokenizer(ABC):
         """Write files that both `load_tokenizer` and Hugging Face's `AutoTokenizer` open.
 
         A folder with any file of a tokenizer is refused. `overwrite` replaces all such files.
+
+        Args:
+            folder: Where the files go. It is made if need be.
+            overwrite: Whether to replace a tokenizer that is already there. Other files stay.
+
+        Raises:
+            InputError: The folder already holds a tokenizer, and `overwrite` is off.
         """
         folder = user_path(folder)
         old = tokenizer_files(folder)
@@ -149,19 +216,34 @@ class Tokenizer(ABC):
 
 
 class StreamDecoder:
-    """An incremental UTF-8 decoder: it holds back a token's bytes until a character is whole."""
+    """An incremental UTF-8 decoder: it holds back a token's bytes until a character is whole.
+
+    Args:
+        tokenizer: The tokenizer whose ids will arrive. Use a new decoder for each stream.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._token_bytes = tokenizer.token_bytes
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def add(self, token: int) -> str:
-        """The text that this token completes, which may be none."""
+        """The text that this token completes, which may be none.
+
+        Args:
+            token: The next token id of the stream.
+
+        Returns:
+            The characters that are now whole, or "" if all the bytes are still held back.
+        """
         (token,) = check_ids([token], len(self._token_bytes))
         return self._utf8.decode(self._token_bytes[token])
 
     def finish(self) -> str:
-        """U+FFFD if the stream ended inside a character, and otherwise nothing."""
+        """U+FFFD if the stream ended inside a character, and otherwise nothing.
+
+        Returns:
+            The last piece of the text, to append to those from `add`.
+        """
         return self._utf8.decode(b"", final=True)
 
 

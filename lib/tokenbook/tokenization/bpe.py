@@ -51,6 +51,12 @@ class BytePairTokenizer(ByteLevelTokenizer):
 
     The last id ends text. `pattern` splits text into words, and no token crosses the edge of one.
     What it does not match makes words too.
+
+    Args:
+        merges: The pairs of ids to join, in the order of learning. Each uses only earlier ids.
+        pattern: A regular expression, for the `regex` package. The default parts letters, digits
+            and punctuation, in runs of up to 32.
+        alphabet: All 256 bytes, in the order of their ids. By default, a byte's id is its value.
     """
 
     def __init__(
@@ -66,7 +72,16 @@ class BytePairTokenizer(ByteLevelTokenizer):
 
     @classmethod
     def train(cls, texts: str | Iterable[str], vocab_size: int, pattern: str = PATTERN) -> Self:
-        """Learn `vocab_size` tokens, or fewer, with a warning, once no pair occurs twice."""
+        """Learn `vocab_size` tokens, or fewer, with a warning, once no pair occurs twice.
+
+        Args:
+            texts: One text, or many documents, to learn from. At least one is not empty.
+            vocab_size: The number of ids, with the 256 bytes and the end of text, up to 262,144.
+            pattern: The regular expression that splits text into words, which no merge crosses.
+
+        Returns:
+            A tokenizer that can encode any text. Its `merges` are in the order of learning.
+        """
         check_integer("vocab_size", vocab_size, 257, MAX_VOCAB_SIZE)
         counts = Counter(training_words(texts, pattern))
         merges = list(itertools.islice(learn_merges(counts), vocab_size - 257))
@@ -77,7 +92,18 @@ class BytePairTokenizer(ByteLevelTokenizer):
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
-        """Take the merges from the contents of a tokenizer.json: one of ours, or GPT-2's."""
+        """Take the merges from the contents of a tokenizer.json: one of ours, or GPT-2's.
+
+        Args:
+            record: The whole file as a dict, as `json.load` returns it.
+
+        Returns:
+            A tokenizer in which every token has the id that the file gives it.
+
+        Raises:
+            FormatError: The ids are not the 256 bytes, then one for each merge, then the end of
+                text.
+        """
         try:
             vocab, pre = record["model"]["vocab"], record["pre_tokenizer"]
             names = sorted(vocab, key=vocab.get)

@@ -37,6 +37,18 @@ def load_tokenizer(name_or_folder: StrPath) -> Tokenizer:
     """The tokenizer in a folder or a Hub repository, or in a tokenizer.json or SentencePiece file.
 
     No weights are downloaded.
+
+    Args:
+        name_or_folder: A path, or a name on the Hugging Face Hub such as "openai-community/gpt2",
+            which is downloaded once and then cached. A single file may have up to 256 MiB.
+
+    Returns:
+        The tokenizer, with its special tokens and its chat template, if it has one.
+
+    Raises:
+        InputError: There is no such file or folder, and it is not a Hub name.
+        DownloadError: The tokenizer is not cached, and could not be fetched.
+        FormatError: The tokenizer's files are missing, damaged or of a kind that is not supported.
     """
     if (file := user_path(name_or_folder)).is_file():
         return _load_file(file)
@@ -86,7 +98,19 @@ def _load_file(path: Path) -> Tokenizer:
 
 
 def load_merges(name_or_folder: StrPath) -> BytePairTokenizer:
-    """Our own BPE, given the merges of a tokenizer that is laid out as GPT-2's is."""
+    """Our own BPE, given the merges of a tokenizer that is laid out as GPT-2's is.
+
+    Args:
+        name_or_folder: A folder or a Hub name, such as "openai-community/gpt2", that holds a
+            tokenizer.json.
+
+    Returns:
+        A tokenizer with the same ids, which runs in plain Python and whose `merges` can be read.
+
+    Raises:
+        DownloadError: The tokenizer is not cached, and could not be fetched.
+        FormatError: The tokenizer.json is missing, or is not such a byte-level BPE.
+    """
     folder = resolve_folder(name_or_folder, TOKENIZER_FILES, needs=(JSON_FILE,))
     return BytePairTokenizer.from_json(read_json(folder / JSON_FILE))
 
@@ -100,7 +124,17 @@ def _read(path: Path) -> bytes:
 def train_tokenizer(
     texts: str | Iterable[str], vocab_size: int | None = None, kind: str = "sentencepiece"
 ) -> Tokenizer:
-    """Train SentencePiece's BPE or our own ("bpe"), on an even sample of at most 50 MB."""
+    """Train SentencePiece's BPE or our own ("bpe"), on an even sample of at most 50 MB.
+
+    Args:
+        texts: One text, or many documents, to learn from. At least one is not empty.
+        vocab_size: The number of ids, from 260 (257 for "bpe") to 262,144. None is 4,096, or up to
+            16,384 for text with thousands of different characters, such as Chinese.
+        kind: "sentencepiece", which merges characters, or "bpe", which merges bytes.
+
+    Returns:
+        The tokenizer. It has fewer tokens, with a warning, if the text runs out of pairs.
+    """
     check_choice("tokenizer", kind, KINDS)
     documents = _sample(as_documents(texts))
     if vocab_size is None:

@@ -32,7 +32,15 @@ _SENTENCE = re.compile(r".{1,500}\Z|.{1,500}(?<=\w)(?=\W)|.{1,500}", re.DOTALL)
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """A BPE over characters, with byte fallback."""
+    """A BPE over characters, with byte fallback.
+
+    Args:
+        model: The bytes of a tokenizer.model that `save` wrote. Open any other SentencePiece file
+            with `load_tokenizer`.
+
+    Raises:
+        FormatError: SentencePiece cannot read the bytes.
+    """
 
     def __init__(self, model: bytes) -> None:
         self._model = model
@@ -53,7 +61,17 @@ class SentencePieceTokenizer(Tokenizer):
 
     @classmethod
     def train(cls, texts: str | Iterable[str], vocab_size: int) -> Self:
-        """Learn `vocab_size` tokens, or fewer, with a warning, if the text runs out of pairs."""
+        """Learn `vocab_size` tokens, or fewer, with a warning, if the text runs out of pairs.
+
+        Args:
+            texts: One text, or many documents, to learn from. At least one is not empty.
+            vocab_size: The number of ids, from 260 to 262,144. Of these, 258 are the bytes, the end
+                of text and an unknown token.
+
+        Returns:
+            A tokenizer that can encode any text, since it spells a character with no token in
+            bytes.
+        """
         check_integer("vocab_size", vocab_size, FIXED_TOKENS + 2, MAX_VOCAB_SIZE)
         documents = as_documents(texts)
         model = io.BytesIO()

@@ -21,7 +21,14 @@ def phrase_pattern(word: str) -> str:
 
 
 class SuperBPETokenizer(BytePairTokenizer):
-    """A BPE whose later merges may cross spaces. Once saved, it loads as any other BPE does."""
+    """A BPE whose later merges may cross spaces. Once saved, it loads as any other BPE does.
+
+    Args:
+        merges: The pairs of ids to join, in the order of learning. Merge i makes id 256 + i.
+        pattern: A regular expression whose matches no token crosses. The default matches single
+            words, and `train` passes one that matches phrases.
+        alphabet: All 256 bytes, in the order of their ids. By default, a byte's id is its value.
+    """
 
     @classmethod
     def train(
@@ -32,7 +39,19 @@ class SuperBPETokenizer(BytePairTokenizer):
         *,
         transition: int | None = None,
     ) -> Self:
-        """Learn a BPE of `transition` tokens (80% of them by default), and the rest on phrases."""
+        """Learn a BPE of `transition` tokens (80% of them by default), and the rest on phrases.
+
+        Args:
+            texts: One text, or many documents, with up to 4 MB of distinct phrases.
+            vocab_size: The number of ids, with the 256 bytes and the end of text, up to 262,144.
+            pattern: The regular expression for a word. A phrase is up to 16 words with single
+                spaces between them.
+            transition: The vocabulary size at which merges begin to cross spaces, from 257 to
+                `vocab_size`.
+
+        Returns:
+            The tokenizer. It has fewer tokens, with a warning, if the text runs out of pairs.
+        """
         check_integer("vocab_size", vocab_size, 257, MAX_VOCAB_SIZE)
         transition = max(257, vocab_size * 4 // 5) if transition is None else transition
         check_integer("transition", transition, 257, vocab_size)

@@ -104,7 +104,13 @@ def _log_probs(counts: Floats, kept: Sequence[int]) -> Floats:
 
 
 class UnigramTokenizer(PieceTokenizer):
-    """Unigram, with Viterbi segmentation. `log_p` must include the 256 single bytes."""
+    """Unigram, with Viterbi segmentation. `log_p` must include the 256 single bytes.
+
+    Args:
+        log_p: Each piece's bytes and the natural log of its probability. The order gives the ids,
+            and one more id ends text.
+        pattern: The regular expression that splits text into words, which no piece crosses.
+    """
 
     def __init__(self, log_p: Mapping[bytes, float], pattern: str = PATTERN) -> None:
         super().__init__(list(log_p), pattern, "unigram")
@@ -116,7 +122,15 @@ class UnigramTokenizer(PieceTokenizer):
 
     @classmethod
     def train(cls, texts: str | Iterable[str], vocab_size: int) -> Self:
-        """Learn `vocab_size` tokens, or fewer, with a warning, if too few pieces occur twice."""
+        """Learn `vocab_size` tokens, or fewer, with a warning, if too few pieces occur twice.
+
+        Args:
+            texts: One text, or many documents, with up to 4 MB of distinct words.
+            vocab_size: The number of ids, with the 256 bytes and the end of text, up to 262,144.
+
+        Returns:
+            A tokenizer whose `log_p` holds the pieces that survived pruning, with their scores.
+        """
         check_integer("vocab_size", vocab_size, 257, MAX_VOCAB_SIZE)
         words = count_words(texts, PATTERN)
         seen = candidates(words, CANDIDATES_PER_TOKEN * vocab_size)

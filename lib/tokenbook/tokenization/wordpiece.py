@@ -44,14 +44,29 @@ def longest_match(word: bytes, pieces: Container[bytes]) -> list[bytes]:
 
 
 class WordPieceTokenizer(PieceTokenizer):
-    """WordPiece, by greedy longest match. `pieces` must include the 256 single bytes."""
+    """WordPiece, by greedy longest match. `pieces` must include the 256 single bytes.
+
+    Args:
+        pieces: The bytes of each token, all different. Piece i has id i, and one more id ends text.
+        pattern: The regular expression that splits text into words, which no piece crosses.
+    """
 
     def __init__(self, pieces: Sequence[bytes], pattern: str = PATTERN) -> None:
         super().__init__(pieces, pattern, "wordpiece")
 
     @classmethod
     def train(cls, texts: str | Iterable[str], vocab_size: int, *, score: str = "gain") -> Self:
-        """Learn `vocab_size` tokens by "gain" or "ratio", or fewer once no pair occurs twice."""
+        """Learn `vocab_size` tokens by "gain" or "ratio", or fewer once no pair occurs twice.
+
+        Args:
+            texts: One text, or many documents, with up to 4 MB of distinct words.
+            vocab_size: The number of ids, with the 256 bytes and the end of text, up to 262,144.
+            score: Which pair to merge next. "gain" takes the one that saves the most bits over the
+                text. "ratio" takes the one that most exceeds chance, which favours rare pairs.
+
+        Returns:
+            The tokenizer, with a warning if it has fewer tokens than were asked for.
+        """
         check_integer("vocab_size", vocab_size, 257, MAX_VOCAB_SIZE)
         check_choice("score", score, SCORES)
         words = {tuple(word.encode()): n for word, n in count_words(texts, PATTERN).items()}
