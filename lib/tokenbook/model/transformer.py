@@ -50,7 +50,9 @@ def run_blocks(
 
 
 class Transformer(nnx.Module):
-    """A decoder-only transformer: token ids in, logits for each next token out.
+    """Transformer(config, rngs)
+
+    A decoder-only transformer: token ids in, logits for each next token out.
 
     Call it on ids of shape `[B, T]`, for B sequences of T tokens, to get logits of shape
     `[B, T, V]`.
