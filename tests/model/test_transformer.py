@@ -77,3 +77,10 @@ def test_every_step_lowers_for_accelerators(platform):
     ]:
         exported = jax.export.export(step, platforms=[platform])(*arguments)
         assert exported.platforms == (platform,) and "bf16" in exported.mlir_module()
+
+
+def test_a_pass_with_no_cache_is_causal_wherever_its_positions_start():
+    model, tokens = random_model(LLAMA), [5, 250, 17]
+    net = model.merge()
+    x, _ = net.hidden(np.array([tokens]), np.array([[5, 6, 7]]))  # RoPE sees only distances
+    np.testing.assert_allclose(net.logits(x)[0], oracle_logits(model, tokens), atol=5e-5)

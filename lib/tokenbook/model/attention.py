@@ -109,7 +109,7 @@ class Attention(nnx.Module):
         B, T, _ = x.shape
         queries, keys, values = self.project(x, positions)
         if cache is None:
-            mask = causal_mask(positions, T) if mask is None else mask
+            mask = causal_mask(jnp.arange(T)[None], T) if mask is None else mask
             mixed = attend(queries, keys, values, mask)
         else:
             cache = cache.write(keys, values, positions)

@@ -117,8 +117,8 @@ class Transformer(nnx.Module):
         Args:
             tokens: The ids to read, of shape `[B, T]`. With a cache, only the new ones.
             positions: Each token's place in its sequence, from 0, which is also its cache slot.
-            cache: The keys and values so far, as from `empty_cache`. With None, `tokens` are whole
-                sequences, and `positions` must count from 0.
+            cache: The keys and values so far, as from `empty_cache`. With None, `tokens` see only
+                each other.
             mask: Booleans of shape `[B, T, S]`, true where token t may see slot s. With no cache,
                 S is T. None is the causal mask.
 
