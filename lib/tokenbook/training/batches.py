@@ -15,7 +15,7 @@ def token_stream(tokenizer: Tokenizer, documents: Iterable[str]) -> Int[np.ndarr
 
     Args:
         tokenizer: The tokenizer to encode with. It must have an end-of-text token.
-        documents: The texts in order, such as a corpus's `documents`. Put a single text in a list.
+        documents: The texts in order, such as a corpus's `documents`. A string is one document.
 
     Returns:
         A flat int32 array of token ids, for `Trainer` or `bits_per_byte`.
@@ -23,6 +23,7 @@ def token_stream(tokenizer: Tokenizer, documents: Iterable[str]) -> Int[np.ndarr
     if tokenizer.eos_id is None:
         raise InputError("This tokenizer has no end-of-text token to put between documents.")
     mark = np.array([tokenizer.eos_id], np.int32)
+    documents = [documents] if isinstance(documents, str) else documents
     parts = [part for text in documents for part in (mark, tokenizer.encode_array(text))]
     return np.concatenate(parts or [mark])
 

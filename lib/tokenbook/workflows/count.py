@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from tokenbook.core.errors import InputError
 from tokenbook.core.storage import StrPath
 from tokenbook.data.files import find_files
 from tokenbook.data.reading import Unreadable, describe
@@ -57,6 +58,8 @@ def count_tokens(
     Raises:
         InputError: A path does not exist, a file that was named cannot be read, or none is text.
     """
+    if isinstance(paths, str) or isinstance(tokenizers, str):
+        raise InputError("`paths` and `tokenizers` are lists, even of one.")
     options, files = Options(encoding, field, raw), find_files(paths)
     counters = [TokenCounter(name, load_tokenizer(name)) for name in dict.fromkeys(tokenizers)]
     counts, read = [], []

@@ -112,7 +112,7 @@ def grade_class(
     check_integer("jobs", jobs, 1, 64)
     check_number("memory", memory, 0.25, 1024)
     folder, out = user_path(submissions), user_path(out)
-    chosen = set(map(content.set_name, sets))
+    chosen = set(map(content.set_name, [sets] if isinstance(sets, str) else sets))
     learners = find_submissions(folder)
     if out.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{out} is inside {folder}, where it would count as a learner.")

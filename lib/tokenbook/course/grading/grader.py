@@ -42,7 +42,7 @@ def grade_notebook(
         path: The learner's .ipynb file, which is not changed. Its code runs with your permissions,
             so use `grade_class` for other people's work.
         timeout: From 1 to 86,400. A cell that takes longer is stopped, and grading goes on.
-        only: The full names of the sets to grade, such as "02_bpe". If it is empty, any is graded.
+        only: The sets to grade, such as "2" or "02_bpe". If it is empty, any is graded.
         run: What runs the cells. It takes them, the notebook's folder and the timeout, and returns
             a verdict on each. The default starts a kernel on this machine.
 
@@ -51,7 +51,7 @@ def grade_notebook(
     """
     check_number("timeout", timeout, 1, 86_400)
     path = user_path(path)
-    name = path.stem
+    name, only = path.stem, set(map(content.set_name, [only] if isinstance(only, str) else only))
     try:
         if (found := exercise_set(path)) is None:
             return Grade(str(path), None, notes=["This is not one of the course's exercise sets."])

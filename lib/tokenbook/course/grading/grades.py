@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenbook.core.errors import InputError
-from tokenbook.core.storage import write_bytes
+from tokenbook.core.storage import StrPath, user_path, write_bytes
 from tokenbook.core.terminal import printable
 from tokenbook.course.checks.framework.attempt import NOT_ATTEMPTED
 
@@ -135,18 +135,18 @@ def check_csv_path(path: Path) -> None:
                 )
 
 
-def write_csv(grades: Iterable[Grade], path: Path) -> None:
+def write_csv(grades: Iterable[Grade], path: StrPath) -> None:
     """One row for each exercise, and one for a notebook that has none.
 
     Args:
         grades: The notebooks' grades, in the order of their rows.
-        path: The file to write, as a `Path`. Its columns are notebook, chapter, exercise, points,
+        path: The file to write. Its columns are notebook, chapter, exercise, points,
             max_points and feedback. An earlier table of grades there is replaced.
 
     Raises:
         InputError: The file exists and is not a table of grades. It is left as it was.
     """
-    check_csv_path(path)
+    check_csv_path(path := user_path(path))
     table: list[Sequence[object]] = [_HEADER]
     for grade in grades:
         rows = [list(exercise.values()) for exercise in grade.exercises()]
