@@ -1,4 +1,6 @@
+import ast
 import base64
+import inspect
 import re
 
 import pytest
@@ -6,7 +8,8 @@ import pytest
 from tokenbook import course
 from tokenbook.core import InputError
 from tokenbook.course.display import html
-from tokenbook.inference import steps
+from tokenbook.inference import LanguageModel, steps
+from tokenbook.model import Transformer
 
 MARKUP = '"></script><img src=x>\x1b床'
 
@@ -44,3 +47,19 @@ def test_the_source_of_a_jitted_function_is_shown_whole(shown):
     course.show_source(steps.decode)
     assert shown[0]["text/plain"].startswith("# tokenbook/inference/steps.py\n@partial(jax.jit")
     assert shown[0]["text/markdown"].endswith("cache\n````")
+
+
+def test_shown_source_leaves_out_the_list_of_arguments_and_nothing_else(shown):
+    def code_only(source):
+        tree = ast.parse(source)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = node.value.value.partition("\n")[0]
+        return ast.dump(tree)
+
+    for thing in Transformer, LanguageModel, course.show_source:
+        course.show_source(thing)
+        listing, whole = shown[-1]["text/plain"], inspect.getsource(thing)
+        assert "Args:" in whole and not re.search("(Args|Returns|Attributes):", listing)
+        assert code_only(listing) == code_only(whole)
+    assert listing.count('is left to the API reference.\n    """') == 1

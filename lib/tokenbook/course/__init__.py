@@ -39,3 +39,7 @@ __getattr__ = lazy_names(
     | dict.fromkeys(["show_source", "show_table", "show_tokens", "token_label"], "display.html")
     | dict.fromkeys(["pretrained_model", "trained_model"], "models"),
 )
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]  # so that completion and the API reference find the lazy names

@@ -22,3 +22,7 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__, {"Engine": "engine", "Request": "engine", "Server": "http.server"}
 )
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]  # so that completion and the API reference find the lazy names

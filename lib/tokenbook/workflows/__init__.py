@@ -27,3 +27,7 @@ __getattr__ = lazy_names(
     | {"FileCount": "count", "count_tokens": "count"}
     | {"TrainRequest": "training.plan", "TrainResult": "training.run", "train": "training.run"},
 )
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]  # so that completion and the API reference find the lazy names

@@ -2,8 +2,13 @@
 // Controls are native elements, so that they work by keyboard and with screen readers.
 "use strict";
 
-const data = JSON.parse(document.getElementById("data").textContent);
 const root = document.getElementById("figure");
+addEventListener("error", (event) => {
+  if (!event.error) return; // a browser's notice, such as one about resizing, and no failure
+  const why = `This figure could not be drawn from its data (${event.error.message}).`;
+  root.prepend(element("p", { role: "alert" }, why));
+});
+const data = JSON.parse(document.getElementById("data").textContent);
 
 /** An element. Children that are strings become text, never markup. */
 function element(tag, attributes = {}, ...children) {

@@ -55,7 +55,7 @@ function rules(price) {
 }
 
 function draw() {
-  const [name, price] = Object.entries(data.prices)[model.value];
+  const [name, price] = Object.entries(data.prices)[modelMenu.value];
   const chat = Object.fromEntries(Object.entries(sliders).map(([key, control]) => [key, control.value]));
   const calls = usages(price, chat);
   const paid = calls.map((usage) => cost(price, usage));
@@ -79,14 +79,14 @@ const sliders = {
   message: tokens("each message", 10, 2000, 10, 100),
   reply: tokens("each reply", 10, 2000, 10, 200),
 };
-const model = menu("model", Object.keys(data.prices), draw);
+const modelMenu = menu("model", Object.keys(data.prices), draw);
 const [head, body] = [element("tr"), element("tbody")];
 const [scale, note] = [0, 1].map(() => element("p", { class: "muted key" }));
 const chart = element("div", { class: "chart", "aria-hidden": "true" });
 const summary = statusLine();
 
 root.append(
-  element("div", { class: "controls" }, ...[...Object.values(sliders), model].map((c) => c.node)),
+  element("div", { class: "controls" }, ...[...Object.values(sliders), modelMenu].map((c) => c.node)),
   scale,
   chart,
   element("table", {}, element("thead", {}, head), body),

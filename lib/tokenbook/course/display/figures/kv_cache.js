@@ -10,13 +10,13 @@ const step = slider(
 );
 const layer = menu("Layer", data.layers, draw);
 const method = menu("Loop", ["with the cache", "naive"], draw);
-const status = statusLine();
+const summary = statusLine();
 const body = element("tbody");
 const headings = ["slot", "token", "key", "value", "this step"];
 const head = element("tr", {}, ...headings.map((text) => element("th", { scope: "col" }, text)));
 root.append(
   element("div", { class: "controls" }, step.node, layer.node, method.node),
-  status,
+  summary,
   element("table", {}, element("thead", {}, head), body),
   element("p", { class: "muted" }, "Green is above zero and purple below. Darker is larger."),
 );
@@ -59,7 +59,7 @@ function draw() {
 
   const computed = held - firstComputed;
   const total = naive ? ((n + 1) * (data.prompt + held)) / 2 : held;
-  status.replaceChildren(
+  summary.replaceChildren(
     `The model runs on ${computed} of ${held} tokens, and chooses `,
     element("span", { class: "token" }, data.tokens[held]),
     `. Tokens run so far: ${total}.`,

@@ -5,7 +5,7 @@
 const step = slider("Merges made", { min: 0, max: 1, value: 0 }, draw);
 const choice = menu("Text", data.texts.map((text) => text.name), restart);
 const shown = element("div", { class: "words" });
-const status = statusLine();
+const summary = statusLine();
 const leaders = element("div", { class: "leaders" });
 
 root.append(
@@ -25,7 +25,7 @@ root.append(
     " ",
     element("span", { class: "token next" }, "merged next"),
   ),
-  status,
+  summary,
   leaders,
 );
 restart();
@@ -59,11 +59,11 @@ function draw() {
   if (winner) {
     const [left, right, count] = winner;
     const tie = rows[1]?.[2] === count ? ", and wins a tie by its lower ids" : "";
-    status.textContent =
+    summary.textContent =
       `${length} The pair “${labels[left]}” “${labels[right]}” occurs ${count} times${tie}. ` +
       `It becomes token ${256 + step.value}.`;
   } else {
-    status.textContent = `${length} No pair occurs twice, so training stops.`;
+    summary.textContent = `${length} No pair occurs twice, so training stops.`;
   }
 
   const most = steps[0].leaders[0]?.[2] ?? 1;

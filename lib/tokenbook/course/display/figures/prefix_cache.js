@@ -17,12 +17,12 @@ const size = slider("Block size", { min: 1, max: 16, value: 4 }, draw);
 const example = menu("Example", data.examples.map(({ name }) => name), choose);
 const first = request("First request, which fills the cache");
 const second = request("Second request");
-const status = statusLine();
+const summary = statusLine();
 root.append(
   element("div", { class: "controls" }, size.node, example.node),
   first.node,
   second.node,
-  status,
+  summary,
   element(
     "p",
     { class: "muted" },
@@ -90,7 +90,7 @@ function draw() {
   second.list.replaceChildren(...blocks.map((block, i) => card(block, states[i])));
 
   const cached = size.value * states.filter((state) => state === "hit").length;
-  status.textContent = sent.length
+  summary.textContent = sent.length
     ? `Tokens sent: ${sent.length}. Shared with the start of the first request: ${shared}. ` +
       `Found in the cache: ${cached} (${Math.round((100 * cached) / sent.length)}%). ` +
       `Read by prefill: ${sent.length - cached}.`

@@ -9,7 +9,7 @@ const jump = button("Next preemption", () => {
   const steps = preemptions();
   step.set(steps.find((n) => n > step.value) ?? steps[0]);
 });
-const status = statusLine();
+const summary = statusLine();
 const timeline = element("div", { class: "timeline" });
 const legend = ["waiting", "prefill", "decode", "preempted"].map((state) =>
   element("span", {}, element("span", { class: `cell ${state}` }), state),
@@ -18,7 +18,7 @@ root.append(
   element("div", { class: "controls" }, step.node, choice.node, jump),
   element("div", { class: "legend" }, ...legend),
   timeline,
-  status,
+  summary,
 );
 
 function preemptions() {
@@ -93,7 +93,7 @@ function describe(run, trace) {
 function draw() {
   const run = data.runs[choice.value];
   timeline.replaceChildren(...data.prompts.map((_, id) => requestLane(run, id)), poolLane(run));
-  status.textContent = describe(run, run.steps[step.value]);
+  summary.textContent = describe(run, run.steps[step.value]);
   jump.disabled = !preemptions().length;
 }
 
