@@ -3,14 +3,12 @@ title: Tokenbook
 author: the Tokenbook authors
 copyright: "2026"
 
-# Sphinx reads and executes all that it finds, a user's own virtual environment included.
+# Sphinx reads all that it finds, a user's own virtual environment included.
 # `include_patterns`, below, names the only folders that it may look in.
-exclude_patterns: [".*", ".*/**", "**/.ipynb_checkpoints", _build, lib, tests, work, runs]
+exclude_patterns: [".*", ".*/**", "**/.ipynb_checkpoints", _build, lib, tests, work, runs, node_modules]
 
 execute:
-  execute_notebooks: cache
-  exclude_patterns: ["exercises/*", "exercises/solutions/*"]  # the tests run these
-  timeout: 900
+  execute_notebooks: "off"  # the outputs come from book/results/
 
 parse:
   myst_enable_extensions: [dollarmath]
@@ -32,15 +30,22 @@ sphinx:
       - jupyter_book
       - myst_nb
       - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
       - sphinx_book_theme
       - sphinx_comments
       - sphinx_copybutton
       - sphinx_external_toc
       - sphinx-mathjax-offline
       - tokenbook.course.publishing.extension
+      - tokenbook.course.publishing.notebook_pages
+      - tokenbook.course.publishing.exercise_pages
+      - tokenbook.course.publishing.kernel_pages
+      - tokenbook.course.publishing.home_page
+      - tokenbook.course.publishing.search
+      - tokenbook.course.publishing.phones
     include_patterns: ["book/**", "chapters/*.ipynb", "exercises/**.ipynb"]
     html_static_path: [book/_static]
-    html_css_files: [tokenbook.css]
+    html_css_files: [tokenbook.css, editor.css]
     html_js_files: [figures.js]
     html_context:
       default_mode: auto  # unset, the theme logs an error on each first visit
@@ -50,7 +55,7 @@ sphinx:
       navbar_persistent: []  # or the search bar appears twice
     myst_heading_anchors: 3
     nb_merge_streams: true
-    nb_execution_show_tb: true
+    napoleon_use_ivar: true
     add_module_names: false
     autodoc_member_order: bysource
     autodoc_typehints: none

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import random
 import re
 import subprocess
@@ -21,7 +22,7 @@ from tokenbook.model.transformer import Transformer
 from tokenbook.tokenization import BytePairTokenizer
 
 ROOT = Path(__file__).parents[1]
-SITE = ROOT / "_build" / "html"
+SITE = Path(os.environ.get("TOKENBOOK_SITE") or ROOT / "_build" / "html")
 _SOURCES = [
     *ROOT.glob("book/**/*.md"),
     *ROOT.glob("chapters/*.ipynb"),

@@ -53,7 +53,7 @@ def record(name: str, settings: dict[str, Any], results: Any, folder: Path = _FO
     script = Path(sys.argv[0])
     run = {
         "command": " ".join(["python", f"benchmarks/recorded/{script.name}", *sys.argv[1:]]),
-        "hardware": f"{describe_devices()}; {_processor()}",
+        "hardware": hardware(),
         "jax": jax.__version__,
         "script": code_hash(script),
         "library": library_hashes(script),
@@ -65,11 +65,12 @@ def record(name: str, settings: dict[str, Any], results: Any, folder: Path = _FO
     write_bytes(folder / f"{name}.json", f"{text}\n".encode())
 
 
-def _processor() -> str:
+def hardware() -> str:
+    """The devices that this process may use, and the machine's processor."""
     described = Path("/proc/cpuinfo")
     lines = described.read_text(encoding="utf-8").splitlines() if described.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor() or platform.machine())
+    return f"{describe_devices()}; {next(names, platform.processor() or platform.machine())}"
 
 
 if __name__ == "__main__":

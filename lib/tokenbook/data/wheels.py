@@ -1,4 +1,4 @@
-"""Fetch a wheel for the data inside it. Its code is never installed or imported."""
+"""Fetch a wheel for the files inside it. It is never installed or imported here."""
 
 import hashlib
 import io
@@ -17,11 +17,12 @@ _TIMEOUT_SECONDS = 600
 
 @dataclass(frozen=True)
 class Wheel:
-    """One exact release of a package."""
+    """One exact release of a package. `target` is pip's options for another platform's wheel."""
 
     name: str
     version: str
     sha256: str
+    target: tuple[str, ...] = ()
 
     @property
     def _path(self) -> Path:
@@ -33,7 +34,11 @@ class Wheel:
         return data if hashlib.sha256(data).hexdigest() == self.sha256 else None
 
     def open(self) -> zipfile.ZipFile:
-        """The archive, which is fetched on first need."""
+        """The archive, to take files from."""
+        return zipfile.ZipFile(io.BytesIO(self.read()))
+
+    def read(self) -> bytes:
+        """The archive's bytes, which are fetched on first need."""
         if (data := self.cached()) is None:
             data = self._download()
             if hashlib.sha256(data).hexdigest() != self.sha256:
@@ -42,7 +47,7 @@ class Wheel:
                     "not used. Try again, or check pip's mirror."
                 )
             write_bytes(self._path, data)
-        return zipfile.ZipFile(io.BytesIO(data))
+        return data
 
     def _download(self) -> bytes:
         """Ask pip, which knows the user's mirror, proxy and certificates."""
@@ -51,11 +56,11 @@ class Wheel:
         command += ["--retries", "1", "--no-input", "--disable-pip-version-check"]
         with tempfile.TemporaryDirectory() as folder:
             try:
-                command += ["--dest", folder]
+                command += ["--dest", folder, *self.target]
                 subprocess.run(command, capture_output=True, timeout=_TIMEOUT_SECONDS, check=True)
             except subprocess.SubprocessError as error:
                 raise DownloadError(
-                    f"This corpus is inside the package {self.name} {self.version}, which pip "
-                    "could not download. Check the network or pip's mirror, or use your own files."
+                    f"This needs data from the package {self.name} {self.version}, which pip "
+                    "could not download. Check the network or pip's mirror."
                 ) from error
             return next(Path(folder).glob("*.whl")).read_bytes()

@@ -1,6 +1,7 @@
-"""The Sphinx extension that `_config.yml` names. It adds links, and writes what they lead to."""
+"""The Sphinx extension for the site as a whole: links between chapters, and the files it serves."""
 
 import re
+import shutil
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -8,31 +9,34 @@ from typing import Any
 from docutils import nodes
 from sphinx.application import Sphinx
 
-from tokenbook.course.publishing.copies import FOLDER, write_copies
-from tokenbook.course.publishing.repository import Repository, find_repository
+from tokenbook.course.publishing.copies import write_copies
+from tokenbook.course.publishing.notebook_pages import NOTEBOOK_PAGE
+from tokenbook.course.publishing.repository import find_repository
+from tokenbook.course.publishing.runtime import fetch_runtime
 
-_NOTEBOOK = re.compile(r"(chapters|exercises|exercises/solutions)/\d\d_\w+")
 _MENTION = re.compile(r"\b[Cc]hapter (\d+)\b")
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
-    """The address is a setting of the pages alone, so a new one runs no chapter again."""
-    repository = find_repository(Path(app.srcdir))
-    app.add_config_value("tokenbook_address", repository.url if repository else "", "html")
+    root, site = Path(app.srcdir), Path(app.outdir)
+    repository = find_repository(root)
+    app.add_config_value("tokenbook_address", repository.url if repository else "", "env")
 
-    def add_links(_: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
-        if _NOTEBOOK.fullmatch(page):
-            links = run_links(page, repository)
-            context["body"] = context["body"].replace("</h1>", f"</h1>\n{links}", 1)
+    def add_source(_: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
         if repository and repository.url.startswith("http"):
             button = {"type": "link", "url": escape(repository.url), "icon": "fas fa-code"}
             button |= {"tooltip": "Source repository", "label": "source-repository-button"}
             context["header_buttons"].insert(0, button)
 
+    def add_files(_: Sphinx, failure: Exception | None) -> None:
+        if not failure:
+            write_copies(site, repository)
+            shutil.copytree(fetch_runtime(root), site / "_static" / "vendor", dirs_exist_ok=True)
+            drop_icon_script(site)
+
     app.connect("doctree-resolved", link_chapters)
-    app.connect("html-page-context", add_links, priority=600)  # after the theme's own buttons
-    app.connect("build-finished", lambda *_: write_copies(Path(app.outdir), repository))
-    app.connect("build-finished", lambda *_: drop_icon_script(Path(app.outdir)))
+    app.connect("html-page-context", add_source, priority=600)  # after the theme's own buttons
+    app.connect("build-finished", add_files)
     return {"parallel_read_safe": True}
 
 
@@ -43,21 +47,12 @@ def drop_icon_script(site: Path) -> None:
         script.write_bytes(b"// The icons come from the theme's font.\n")
 
 
-def run_links(page: str, repository: Repository | None) -> str:
-    """The row of buttons under a notebook's title."""
-    notebook = f"{page}.ipynb"
-    links = [f'<a href="{"../" * page.count("/")}{FOLDER}/{notebook}" download>Download</a>']
-    for service, url in (repository.launchers(notebook) if repository else {}).items():
-        links.append(f'<a href="{escape(url)}">Open in {service}</a>')
-    return f'<nav class="tokenbook-run" aria-label="Run this notebook">{"".join(links)}</nav>'
-
-
 def link_chapters(app: Sphinx, tree: nodes.document, page: str) -> None:
     """Make "chapter 8" a link wherever prose says it. The notebooks stay free of the clutter."""
     chapters = {
         int(name.removeprefix("chapters/")[:2]): name
         for name in app.env.found_docs
-        if name.startswith("chapters/") and _NOTEBOOK.fullmatch(name)
+        if name.startswith("chapters/") and NOTEBOOK_PAGE.fullmatch(name)
     }
     for paragraph in list(tree.findall(nodes.paragraph)):
         linked = {page}
