@@ -1,14 +1,18 @@
 """Checks for chapter 6: batches, the schedule, cross-entropy, AdamW, and the compiled step."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tokenbook.course.checks.framework import Attempt, Checks, Mistake
+
+with suppress(ModuleNotFoundError):  # the page has no JAX
+    import jax
+    import jax.numpy as jnp
 
 Random = np.random.Generator
 Weights = dict[str, Any]
@@ -109,6 +113,7 @@ def _schedule(attempt: Attempt, random: Random) -> None:
 
 cross_entropy = CHECKS.exercise(
     "cross_entropy",
+    needs_jax=True,
     forbid=(
         "log_softmax",
         "logsumexp",
@@ -182,7 +187,7 @@ def _gradient(attempt: Attempt, random: Random) -> None:
     call.expect(slopes / targets.size, {"This is the gradient of the sum. Take the mean.": slopes})
 
 
-adamw = CHECKS.exercise("adamw", forbid=("optax",), errors=_TRACING)
+adamw = CHECKS.exercise("adamw", needs_jax=True, forbid=("optax",), errors=_TRACING)
 
 
 def _adamw(
@@ -263,7 +268,9 @@ def _cross_entropy(logits: jax.Array, targets: jax.Array) -> jax.Array:
     return -(chosen * jax.nn.log_softmax(logits)).sum(axis=-1).mean()
 
 
-make_step = CHECKS.exercise("make_step", given={"cross_entropy": _cross_entropy, "adamw": _adamw})
+make_step = CHECKS.exercise(
+    "make_step", needs_jax=True, given={"cross_entropy": _cross_entropy, "adamw": _adamw}
+)
 
 
 def _bigram(weights: Weights, inputs: Any) -> Any:

@@ -1,14 +1,19 @@
 """Checks for chapter 8: the cache's size, its mask, a write, a cached step, and a scanned loop."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tokenbook.course.checks.framework import Attempt, Checks, Mistake
+
+with suppress(ModuleNotFoundError):  # the page has no JAX
+    import jax
+    import jax.numpy as jnp
 
 Random = np.random.Generator
 Cache = list[tuple[Any, Any]]
@@ -62,7 +67,9 @@ def _mask(start: Any, tokens: int, slots: int) -> jax.Array:
 
 _STATIC = "A traced `start` cannot be the offset of `tril` or `triu`. Compare slots with positions."
 
-cache_mask = CHECKS.exercise("cache_mask", errors=_TRACED | {"Non-hashable static": _STATIC})
+cache_mask = CHECKS.exercise(
+    "cache_mask", needs_jax=True, errors=_TRACED | {"Non-hashable static": _STATIC}
+)
 
 
 def _expect_mask(attempt: Attempt, start: int, T: int, S: int) -> None:
@@ -110,6 +117,7 @@ def _written(buffer: np.ndarray, new: np.ndarray, start: int) -> np.ndarray:
 
 write = CHECKS.exercise(
     "write",
+    needs_jax=True,
     errors=_TRACED
     | {
         "immutable": "A JAX array cannot be assigned to. Use `.at[...].set(...)`.",
@@ -235,7 +243,7 @@ def _faulty(model: _Model, cache: Cache, tokens: np.ndarray, start: int, fault: 
 
 
 cached_step = CHECKS.exercise(
-    "cached_step", given={"cache_mask": _mask, "write": _write}, errors=_TRACED
+    "cached_step", needs_jax=True, given={"cache_mask": _mask, "write": _write}, errors=_TRACED
 )
 
 
@@ -310,6 +318,7 @@ def _continuation(
 
 generate = CHECKS.exercise(
     "generate",
+    needs_jax=True,
     errors=dict.fromkeys(
         _TRACED, "Under jit, a token is traced. Keep it a JAX array: no `int`, `if` or NumPy."
     )

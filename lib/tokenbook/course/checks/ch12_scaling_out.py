@@ -3,13 +3,18 @@
 `jax.vmap` with a named axis stands in for the devices, so the checks need only one.
 """
 
+from __future__ import annotations
+
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from tokenbook.course.checks.framework import Attempt, Call, Checks, Mistake
+
+with suppress(ModuleNotFoundError):  # the page has no JAX
+    import jax
 
 Random = np.random.Generator
 
@@ -112,6 +117,7 @@ def _on_devices(axis: str) -> dict[str, str]:
 
 mean_loss = CHECKS.exercise(
     "mean_loss",
+    needs_jax=True,
     errors=_on_devices("data")
     | {"broadcasting": "`real` has one entry for each row. Use `real[:, None]` against [b, T]."},
 )
@@ -219,6 +225,7 @@ def _any_number(attempt: Attempt, random: Random) -> None:
 
 pipeline = CHECKS.exercise(
     "pipeline",
+    needs_jax=True,
     errors=_on_devices("stage")
     | {"Permutation": "Pass `ppermute` a whole ring, in which the last device sends to the first."},
 )

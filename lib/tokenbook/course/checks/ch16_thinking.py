@@ -1,14 +1,19 @@
 """Checks for chapter 16: a reply's answer, step data, a vote that stops early, and two loops."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tokenbook.course.checks.framework import Attempt, Call, Checks, Mistake, brief
+
+with suppress(ModuleNotFoundError):  # the page has no JAX
+    import jax
+    import jax.numpy as jnp
 
 Random = np.random.Generator
 
@@ -186,7 +191,9 @@ def _vote_draws(attempt: Attempt, random: Random) -> None:
 
 
 looped = CHECKS.exercise(
-    "looped", errors={"Tracer": "JAX cannot take a gradient through NumPy. Use `jax.numpy`."}
+    "looped",
+    needs_jax=True,
+    errors={"Tracer": "JAX cannot take a gradient through NumPy. Use `jax.numpy`."},
 )
 
 
@@ -253,6 +260,7 @@ _MOST_RUNS = 500
 
 until_settled = CHECKS.exercise(
     "until_settled",
+    needs_jax=True,
     errors={
         "Tracer": "A traced array cannot decide an `if`, a `while`, an `and` or an `or`, or go "
         "into NumPy. Use `jax.lax.while_loop`, `jnp.where`, `&` and `|`.",

@@ -35,6 +35,7 @@ class Exercise:
     forbid: Collection[str]
     errors: Mapping[str, str]
     may_mutate: bool
+    needs_jax: bool
     parts: dict[str, tuple[int, Body]]
 
     def part(self, name: str, *, points: int) -> Callable[[Body], Body]:
@@ -88,14 +89,18 @@ class Checks:
         forbid: Collection[str] = (),
         errors: Mapping[str, str] | None = None,
         may_mutate: bool = False,
+        needs_jax: bool = False,
     ) -> Exercise:
         """Add the exercise whose answer is the function `name`.
 
         `given` holds right versions of earlier answers, which stand in for the learner's during
         the check, so that one mistake costs points once. `forbid` names finished versions in other
         libraries. `errors` maps text in an exception's type or message to a diagnosis.
+        `needs_jax` says that a check or the answer must use JAX, so the page cannot run it.
         """
-        self.exercises[name] = Exercise(name, given or {}, forbid, errors or {}, may_mutate, {})
+        self.exercises[name] = Exercise(
+            name, given or {}, forbid, errors or {}, may_mutate, needs_jax, {}
+        )
         return self.exercises[name]
 
 
