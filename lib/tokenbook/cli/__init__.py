@@ -4,6 +4,8 @@ import io
 import os
 import sys
 import warnings
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -25,12 +27,7 @@ from tokenbook.core.errors import TokenbookError, TokenbookWarning
 
 __all__ = ["main"]
 
-app = typer.Typer(
-    help="How language models read, write and cost.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     train.train,
     generate.generate,
@@ -45,6 +42,22 @@ for command in (
     gradebook.gradebook,
 ):
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"tokenbook {version('tokenbook')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """How language models read, write and cost."""
 
 
 def main(arguments: list[str] | None = None) -> None:
