@@ -13,8 +13,7 @@ from tokenbook.course.content import Cell, Notebook, content_root
 
 FOLDER = Path("book", "results", "chapters")
 # Chapters run only these parts of course/, and nothing of cli/. A test keeps that true.
-CHAPTERS_USE = {"__init__", "display", "downloads", "models", "provenance", "recorded"}
-CHAPTERS_USE |= {"recorded_runs"}
+CHAPTERS_USE = {"__init__", "display", "downloads", "models", "provenance", "recorded_runs"}
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,14 @@ def chapter_hash(notebook: Notebook) -> str:
     return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
 
 
-def library_hash(library: Path = LIBRARY) -> str:
-    """A hash of every file of the library that can affect a chapter."""
+def library_hash(name: str, library: Path = LIBRARY) -> str:
+    """A hash of every file of the library that can affect the chapter `name`."""
 
     def counts(path: Path) -> bool:
         if any(part.startswith(".") for part in path.parts):  # .DS_Store, or an editor's files
             return False
+        if path.parent == Path("course", "recorded"):  # each chapter shows only its own
+            return path.stem == name
         if path.parts[0] == "course":
             return path.parts[1].removesuffix(".py") in CHAPTERS_USE
         return path.parts[0] != "cli"

@@ -12,8 +12,8 @@ _FIGURES = Path(__file__).with_name("figures")
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
 # Jupyter strips the frame from an untrusted notebook, as GitHub does, and keeps the text inside it.
 _UNTRUSTED = (
-    "This interactive figure is not drawn, because this viewer does not run a notebook's scripts. "
-    "In Jupyter, run the cell or trust the notebook (Trust Notebook, in the command palette)."
+    "This interactive figure is not drawn, because the notebook is not trusted or this viewer runs "
+    "no scripts. In Jupyter, run its cell again, or choose Trust Notebook in the command palette."
 )
 _NO_SCRIPTS = "This interactive figure is not drawn, because JavaScript is turned off."
 

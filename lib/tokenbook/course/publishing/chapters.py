@@ -43,9 +43,10 @@ def unrun_chapters(root: Path) -> list[Path]:
 
 def stale_chapters(root: Path) -> list[Path]:
     """Those with no result for their code and today's library."""
-    today = library_hash()
     return [
-        path for path, result in _results(root).items() if not result or result.library != today
+        path
+        for path, result in _results(root).items()
+        if not result or result.library != library_hash(path.stem)
     ]
 
 

@@ -77,7 +77,7 @@ def _execute_together(
 def execute(path: Path) -> Result:
     """Run one chapter, in this Python whatever kernels the user has registered."""
     notebook, start = nbformat.from_dict(read_notebook(path)), time.monotonic()
-    code, library = chapter_hash(notebook), library_hash()
+    code, library = chapter_hash(notebook), library_hash(path.stem)
     notebook.cells.append(nbformat.v4.new_code_cell(_ASK_HARDWARE))
     specs = KernelSpecManager(kernel_dirs=[])
     kernel = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs)

@@ -17,6 +17,8 @@ from tokenbook.course.publishing.repository import find_repository
 from tokenbook.course.publishing.runtime import fetch_runtime
 from tokenbook.course.results import Result, store_result
 
+TRAINING_CHAPTER = "06_training"  # the home page runs the model that it trains
+
 
 def build_site(root: Path, execute: Iterable[Path] = (), jobs: int = 1) -> Path:
     """Build what has changed, treating warnings as errors, and return the site's folder.
@@ -29,6 +31,10 @@ def build_site(root: Path, execute: Iterable[Path] = (), jobs: int = 1) -> Path:
 
     def keep(chapter: Path, result: Result) -> None:
         store_result(chapter.stem, result, root)
+        if chapter.stem == TRAINING_CHAPTER:
+            from tokenbook.course.publishing.home_model import store_model  # it imports JAX
+
+            store_model(root)
 
     # These can fail, so they come before any long run, and outside Sphinx's traceback.
     find_repository(root)
