@@ -43,6 +43,8 @@ sphinx:
       - tokenbook.course.publishing.home_page
       - tokenbook.course.publishing.search
       - tokenbook.course.publishing.phones
+      - tokenbook.course.publishing.setup_page
+      - tokenbook.course.publishing.api_page
     include_patterns: ["book/**", "chapters/*.ipynb", "exercises/**.ipynb"]
     html_static_path: [book/_static]
     html_css_files: [tokenbook.css, editor.css]

@@ -7,6 +7,7 @@ from tokenbook.cli import main
 from tokenbook.core import DownloadError
 from tokenbook.course import content, downloads
 from tokenbook.course.downloads import DOWNLOADS
+from tokenbook.course.publishing import runtime
 from tokenbook.data.corpora import CORPORA
 
 
@@ -30,6 +31,8 @@ def network(monkeypatch):
         return replace(item, is_here=lambda: name in fetched, fetch=fetch)
 
     monkeypatch.setattr(downloads, "DOWNLOADS", {n: stand_in(n, i) for n, i in DOWNLOADS.items()})
+    site = {name: stand_in(name, item) for name, item in runtime.site_downloads().items()}
+    monkeypatch.setattr(runtime, "site_downloads", lambda: site)
     return fetched, down
 
 
@@ -40,7 +43,7 @@ def test_one_failure_stops_nothing_else_and_a_second_run_fetches_only_the_rest(n
     assert run() == 1 and "Still missing: tang." in capsys.readouterr().err
     down.clear()
     assert run() == 0 and fetched[-1] == "tang"
-    assert sorted(fetched) == sorted(DOWNLOADS.keys() - {"tinystories"})
+    assert sorted(fetched) == sorted(DOWNLOADS.keys() - {"tinystories"} | {"site"})
     assert run("tinystories") == 0 and fetched[-1] == "tinystories"
 
 

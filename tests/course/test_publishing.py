@@ -1,7 +1,10 @@
+import hashlib
 import json
+import re
 import subprocess
 import sys
 import tomllib
+import zipfile
 from types import SimpleNamespace
 
 import nbformat
@@ -12,10 +15,11 @@ from support import ROOT
 from tokenbook.core import InputError
 from tokenbook.course import content
 from tokenbook.course.handouts import handout, is_untouched
-from tokenbook.course.publishing.copies import published_notebooks, write_copies
-from tokenbook.course.publishing.extension import run_links
+from tokenbook.course.publishing.copies import wheel_name, write_copies
 from tokenbook.course.publishing.install_cell import install_tokenbook
+from tokenbook.course.publishing.notebook_pages import run_links
 from tokenbook.course.publishing.repository import SETTING, Repository, find_repository
+from tokenbook.course.publishing.setup_page import what_is_offered
 
 GITHUB = "https://github.com/owner/book"
 PUBLIC = Repository(GITHUB, "c0ffee")
@@ -87,7 +91,7 @@ def test_only_github_gets_colab_and_binder():
 
 
 def test_each_copy_is_its_source_after_a_cell_that_installs_this_commit(tmp_path):
-    write_copies(tmp_path, PUBLIC)
+    write_copies(ROOT, tmp_path, PUBLIC)
     folder, requirement = tmp_path / "notebooks", f"git+{GITHUB}@c0ffee"
     assert (folder / "binder" / "requirements.txt").read_text("utf-8") == f"{requirement}\n"
     assert len(list(folder.rglob("*.ipynb"))) == 3 * len(content.chapters())
@@ -102,13 +106,53 @@ def test_each_copy_is_its_source_after_a_cell_that_installs_this_commit(tmp_path
         assert is_untouched(folder / "exercises" / f"{name}.ipynb")
     chapter = (folder / "chapters" / "18_incident.ipynb").read_text("utf-8")
     assert f"]({GITHUB}/blob/c0ffee/book/manual/audit.md)" in chapter
-    write_copies(tmp_path, None)
-    assert not (folder / "binder").exists()
 
 
-def test_with_no_address_nothing_is_installed_or_linked_to():
-    text = json.dumps(published_notebooks(None))
-    assert "install_tokenbook" not in text and "](../book/" not in text
+def test_with_no_address_each_copy_installs_the_sites_own_package(tmp_path):
+    write_copies(ROOT, tmp_path, None)
+    wheel = tmp_path / "notebooks" / wheel_name(ROOT)
+    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+    assert not wheel.with_name("binder").exists()
+    for path in wheel.parent.rglob("*.ipynb"):
+        text = path.read_text("utf-8")
+        assert digest in text and "](../book/" not in text and str(ROOT) not in text
+    packed = {name.partition("_content/")[2] for name in zipfile.ZipFile(wheel).namelist()}
+    assert {"exercises/solutions/02_bpe.ipynb", "book/results/chapters/02_bpe.json"} <= packed
+
+
+@pytest.mark.parametrize("repository", [None, Repository("https://example.org/a/b", "c0"), PUBLIC])
+def test_set_up_promises_the_buttons_that_the_pages_have(repository):
+    promised = re.findall(r"\*\*(.+?)\*\*", what_is_offered("a.whl", repository))
+    assert promised == re.findall(r">([^<]+)</a>", run_links("chapters/02_bpe", repository))
+
+
+def install(supported_jax, repository="ours", site=""):
+    install_tokenbook(supported_jax, "tokenbook-1-py3-none-any.whl", "abc", repository, site)
+
+
+@pytest.mark.parametrize(
+    ("site", "pin"), [("https://example.org/", ""), ("http://127.0.0.1:8000/", "#sha256=abc")]
+)
+def test_the_install_cell_tries_each_source_and_then_says_what_to_do(
+    monkeypatch, tmp_path, site, pin
+):
+    tried, name = [], "tokenbook-1-py3-none-any.whl"
+
+    def pip(command, **_):
+        tried.append(command[5])
+        return SimpleNamespace(returncode=1, stderr=b"no route")
+
+    monkeypatch.setattr("importlib.metadata.distributions", list)
+    monkeypatch.setattr(subprocess, "run", pip)
+    (here := tmp_path / "downloads").mkdir()
+    monkeypatch.chdir(here)
+    (tmp_path / name).touch()  # anyone might have put it in a folder above
+    with pytest.raises(RuntimeError, match="put it beside this notebook"):
+        install(">=1", repository="")
+    (here / name).touch()
+    with pytest.raises(RuntimeError, match="no route"):
+        install(">=1", site=site)
+    assert tried == [str(here / name), "ours", site + name + pin]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +177,7 @@ def test_the_install_cell_keeps_a_jax_that_will_do(monkeypatch, present, pins):
     found = [SimpleNamespace(name=name, version=version) for name, version in present.items()]
     monkeypatch.setattr("importlib.metadata.distributions", lambda: found)
     monkeypatch.setattr(subprocess, "run", pip)
-    install_tokenbook("ours", ">=1,<2")
+    install(">=1,<2")
     start = [sys.executable, "-m", "pip", "install", "--quiet", "ours"]
     assert commands == ([] if pins is None else [start + pins])
 
@@ -150,7 +194,7 @@ def test_the_install_cell_replaces_a_numpy_that_is_too_old(monkeypatch):
     monkeypatch.setattr("importlib.metadata.distributions", lambda: [numpy])
     monkeypatch.setattr(subprocess, "run", pip)
     with pytest.raises(RuntimeError, match="load the new numpy"):
-        install_tokenbook("ours", ">=1")
+        install(">=1")
 
 
 @pytest.mark.parametrize("pin", ["ipykernel==6.17.1", "ipython==7.34.0", "numpy==2.0.2"])
@@ -167,7 +211,7 @@ def test_the_install_cell_reports_a_failure_and_a_module_that_went_stale(monkeyp
     failed = SimpleNamespace(returncode=1, stderr=b"no route")
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
     with pytest.raises(RuntimeError, match="no route"):
-        install_tokenbook("ours", ">=1")
+        install(">=1")
 
     def upgrade(*_, **__):
         jax.version = "1.0"
@@ -175,4 +219,4 @@ def test_the_install_cell_reports_a_failure_and_a_module_that_went_stale(monkeyp
 
     monkeypatch.setattr(subprocess, "run", upgrade)
     with pytest.raises(RuntimeError, match="Restart the kernel to load the new jax"):
-        install_tokenbook("ours", ">=1")
+        install(">=1")

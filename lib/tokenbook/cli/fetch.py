@@ -16,13 +16,15 @@ def fetch(
 ) -> None:
     """Download the course's models and corpora now, so that it runs with no network."""
     from tokenbook.course.downloads import DOWNLOADS
+    from tokenbook.course.publishing.runtime import site_downloads
 
+    downloads = DOWNLOADS | site_downloads()
     for name in names or ():
-        check_choice("NAME", name, DOWNLOADS)
-    wanted = names or [name for name, item in DOWNLOADS.items() if item.in_course]
+        check_choice("NAME", name, downloads)
+    wanted = names or [name for name, item in downloads.items() if item.in_course]
     missing = {}
     for name in dict.fromkeys(wanted):
-        item = DOWNLOADS[name]
+        item = downloads[name]
         if not item.is_here():
             missing[name] = item
         state = "missing" if name in missing else "here"

@@ -20,7 +20,7 @@ _MENTION = re.compile(r"\b[Cc]hapter (\d+)\b")
 def setup(app: Sphinx) -> dict[str, bool]:
     root, site = Path(app.srcdir), Path(app.outdir)
     repository = find_repository(root)
-    app.add_config_value("tokenbook_address", repository.url if repository else "", "env")
+    app.add_config_value("tokenbook_address", repository.url if repository else "", "html")
 
     def add_source(_: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
         if repository and repository.url.startswith("http"):
@@ -30,7 +30,7 @@ def setup(app: Sphinx) -> dict[str, bool]:
 
     def add_files(_: Sphinx, failure: Exception | None) -> None:
         if not failure:
-            write_copies(site, repository)
+            write_copies(root, site, repository)
             shutil.copytree(fetch_runtime(root), site / "_static" / "vendor", dirs_exist_ok=True)
             drop_icon_script(site)
 

@@ -1,11 +1,15 @@
 """The first cell of a published notebook. It runs before Tokenbook is there, so it stands alone."""
 
 
-def install_tokenbook(requirement: str, supported_jax: str) -> None:
+def install_tokenbook(
+    supported_jax: str, wheel: str, sha256: str, repository: str, site: str
+) -> None:
     """Install Tokenbook unless it is here, keeping this runtime's JAX, NumPy and kernel."""
     import importlib.metadata
+    import os
     import subprocess
     import sys
+    from pathlib import Path
 
     from packaging.specifiers import SpecifierSet  # every Jupyter kernel has it
 
@@ -16,7 +20,15 @@ def install_tokenbook(requirement: str, supported_jax: str) -> None:
     before = installed()
     if "tokenbook" in before:
         return print("Tokenbook is installed already.")
-    wanted = [requirement]
+
+    near = [Path.cwd(), *(folder for folder in Path.cwd().parents if folder.name == "notebooks")]
+    sources = [str(path) for folder in near for path in folder.glob("tokenbook-*-any.whl")]
+    if repository:
+        sources.append(repository)
+    if site:  # without HTTPS, only the hash shows that the package is the site's own
+        sources.append(site + wheel + ("" if site.startswith("https:") else f"#sha256={sha256}"))
+
+    wanted = []
     if "jax" in before and SpecifierSet(supported_jax).contains(before["jax"], prereleases=True):
         wanted += [f"{name}=={before[name]}" for name in ("jax", "jaxlib") if name in before]
     elif "jax" in before:  # its driver must move with it, or the GPU or TPU would go unused
@@ -25,15 +37,28 @@ def install_tokenbook(requirement: str, supported_jax: str) -> None:
             f"jax[{extra}]{supported_jax}" for name, extra in drivers.items() if name in before
         ]
         print(f"Replacing JAX {before['jax']}, since Tokenbook needs {supported_jax}.")
-    print("Installing Tokenbook, which takes a minute or two...")
-    command = [sys.executable, "-m", "pip", "install", "--quiet", *wanted]
     in_use = "ipykernel", "ipython", "matplotlib", "numpy", "scipy"  # a new one needs a restart
     kept = [f"{name}=={before[name]}" for name in in_use if name in before]
-    done = subprocess.run(command + kept, capture_output=True, check=False)
-    if b"ResolutionImpossible" in done.stderr:  # one of them is too old to keep
-        done = subprocess.run(command, capture_output=True, check=False)
-    if done.returncode:
-        raise RuntimeError(f"pip failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
+
+    def pip(*requirements: str) -> subprocess.CompletedProcess[bytes]:
+        command = [sys.executable, "-m", "pip", "install", "--quiet", *requirements]
+        no_prompt = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
+        return subprocess.run(command, capture_output=True, check=False, env=no_prompt)
+
+    print("Installing Tokenbook, which takes a minute or two...")
+    failures = ""
+    for source in sources:
+        done = pip(source, *wanted, *kept)
+        if b"ResolutionImpossible" in done.stderr:  # one of them is too old to keep
+            done = pip(source, *wanted)
+        if not done.returncode:
+            break
+        failures += f"\n\nFrom {source}, pip said:\n{done.stderr.decode(errors='replace')[-1500:]}"
+    else:
+        raise RuntimeError(
+            f"Tokenbook could not be installed. Download {wheel} from the site's Set-up page, put "
+            f"it beside this notebook, and run this cell again.{failures}"
+        )
     importlib.invalidate_caches()
     after = installed()
     for module in [name for name in sys.modules if name.partition(".")[0] == "chardet"]:
