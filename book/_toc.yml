@@ -24,6 +24,7 @@ parts:
       - file: book/exercises
         sections:
           - glob: exercises/[0-9]*
+      - file: book/progress
       - file: book/solutions
         sections:
           - glob: exercises/solutions/[0-9]*
@@ -34,6 +35,8 @@ parts:
   - caption: Manual
     chapters:
       - file: book/manual/setup
+      - file: book/manual/running
+      - file: book/manual/workspace
       - file: book/manual/commands
       - file: book/manual/files
       - file: book/manual/serving

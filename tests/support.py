@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import random
-import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,7 +11,6 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from flax import nnx
 
 from tokenbook.core import ModelConfig
@@ -131,9 +129,3 @@ def run_python(*arguments, **options):
     """A new interpreter, run to its end."""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", check=False, **options)
-
-
-def later_sets_exhaustive(names):
-    """As parameters. Every exercise set but the first is marked, and so are its pages."""
-    later = re.compile(r"(exercises/(solutions/)?)?(?!01)\d\d_")
-    return [pytest.param(n, marks=pytest.mark.exhaustive) if later.match(n) else n for n in names]

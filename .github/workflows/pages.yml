@@ -1,4 +1,4 @@
-# Builds the book and publishes it. Once, first: Settings > Pages > Source: GitHub Actions.
+# Tests, builds and publishes the book. Once, first: Settings > Pages > Source: GitHub Actions.
 name: Publish
 
 on:
@@ -16,6 +16,9 @@ env:
   TOKENBOOK_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
 
 jobs:
+  tests:
+    uses: ./.github/workflows/tests.yml
+
   build:
     runs-on: ubuntu-latest
     timeout-minutes: 90
@@ -24,7 +27,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - run: python -m uv run tokenbook book --jobs 2
+      - run: python -m uv run tokenbook book --stale --jobs 2
       - uses: actions/upload-pages-artifact@v4
         with:
           path: _build/html
@@ -35,7 +38,7 @@ jobs:
 
   # Colab and Binder open notebooks from a branch. It holds one commit, which each run replaces.
   notebooks:
-    needs: build
+    needs: [tests, build]
     runs-on: ubuntu-latest
     permissions:
       contents: write

@@ -1,8 +1,7 @@
 name: Tests
 
 on:
-  push:
-    branches: [main]
+  workflow_call:  # from pages.yml, on each push to main
   pull_request:
   schedule:
     - cron: "17 4 * * 1"
@@ -17,7 +16,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.14"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
@@ -42,11 +41,10 @@ jobs:
           fetch-depth: 0  # a test runs the released commit
       - uses: ./.github/actions/set-up
       - run: bash .ci/run
-      - run: python -m uv run pytest -m exhaustive
 
   # pyproject.toml fixes the versions by a date, but pip, and so Colab, takes the newest in range.
   newest:
-    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    if: github.workflow == 'Tests' && github.event_name != 'pull_request'
     runs-on: ubuntu-latest
     timeout-minutes: 120
     env:
@@ -57,7 +55,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/set-up
         with:
-          python: "3.13"
+          python: "3.14"
       - run: python -m uv run pytest
       - if: ${{ !cancelled() }}
         run: python -m uv run pytest --nbval-lax chapters

@@ -1,14 +1,11 @@
 """Every page of the built site, loaded once in Chromium. axe-core leaves out the theme's menus."""
 
 import os
-import shutil
-import subprocess
-import tarfile
 
 import pytest
 from playwright.sync_api import expect
 
-from support import PAGES, later_sets_exhaustive
+from support import PAGES, ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -30,14 +27,12 @@ THIN_OUT = """blocks => {
 
 
 @pytest.fixture(scope="module")
-def faults(tmp_path_factory):
+def faults():
     """What axe-core rates serious or worse in an article and its figures, in light and in dark."""
-    npm, folder = shutil.which("npm"), tmp_path_factory.mktemp("axe")
-    if not npm and not os.environ.get("CI"):
-        pytest.skip("NOT TESTED: axe-core is fetched with npm")
-    subprocess.run([npm, "pack", "--silent", "axe-core@4.11.0"], cwd=folder, check=True)
-    with tarfile.open(next(folder.glob("*.tgz"))) as archive:
-        axe = archive.extractfile("package/axe.min.js").read().decode()
+    script = ROOT / "node_modules" / "axe-core" / "axe.min.js"
+    if not script.is_file() and not os.environ.get("CI"):
+        pytest.skip("NOT TESTED: `npm ci` fetches axe-core")
+    axe = script.read_text(encoding="utf-8")
     examine = """async ([scope, runOnly]) => {
         const options = {resultTypes: ["violations"], iframes: false, preload: false};
         if (runOnly) options.runOnly = runOnly;
@@ -62,7 +57,7 @@ def faults(tmp_path_factory):
     return find
 
 
-@pytest.mark.parametrize("name", later_sets_exhaustive(PAGES))
+@pytest.mark.parametrize("name", PAGES)
 def test_a_page_loads_whole_fits_a_phone_and_is_accessible(page, address, faults, name):
     loaded = []
     page.on("response", lambda response: loaded.append(response))

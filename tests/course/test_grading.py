@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import later_sets_exhaustive, run_python
+from support import run_python
 from tokenbook.core import InputError
 from tokenbook.course import content
 from tokenbook.course.grading import Grade, grade_notebook, progress, write_csv
@@ -128,7 +128,7 @@ def test_a_spreadsheet_runs_nothing_from_the_table(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", later_sets_exhaustive(content.solutions()))
+@pytest.mark.parametrize("name", content.solutions())
 def test_solutions_score_everything_and_blank_notebooks_nothing(name, tmp_path):
     notebook = json.loads(handout_bytes(name))
     del notebook["metadata"]["tokenbook"]["blank"]  # or the grader would not trouble to run it

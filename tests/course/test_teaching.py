@@ -22,7 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:There is no sandbox")
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("every_core")
-@pytest.mark.exhaustive
 def test_thirty_submissions_give_the_right_gradebook(tmp_path):
     inbox, rng, expected = tmp_path / "in", random.Random(0), {}
     for number in range(14):
@@ -120,7 +119,6 @@ def test_an_nbgrader_course_keeps_the_teachers_changes(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_nbgrader_releases_every_set_and_gives_our_points(tmp_path, monkeypatch):
     for name in "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR":
         monkeypatch.setenv(name, str(tmp_path / "jupyter"))

@@ -136,7 +136,6 @@ def wait_for(sign, process):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_two_processes_lose_each_in_turn_and_end_as_if_unbroken(launch, text_file, tmp_path):
     (status, out, err), follower = map(finish, launch(tmp_path / "unbroken"))
     assert status == 0 and follower == (0, "", ""), err

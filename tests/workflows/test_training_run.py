@@ -71,7 +71,6 @@ def test_resuming_before_any_checkpoint_or_tokenizer_starts_afresh(
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(request_, text_file, tmp_path):
     unbroken = train(replace(request_, steps=60, checkpoint_every=60), tmp_path / "unbroken")
     out, rng = tmp_path / "killed", random.Random(0)
