@@ -153,6 +153,11 @@ def recall(name: str, namespace: dict[str, Any]) -> None:
         raise Mistake(outcome)
 
 
+def forget_outcomes() -> None:
+    """For the page, where one Python stands in for many new kernels."""
+    _OUTCOMES.clear()
+
+
 def _exercise(number: str, function: str, part: str, name: str) -> Exercise:
     checks = chapter_checks(number)
     exercise = checks.exercises.get(function) if checks else None
