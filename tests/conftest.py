@@ -42,6 +42,14 @@ def own_state_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TOKENBOOK_STATE", str(tmp_path_factory.mktemp("state")))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_jupyter_folder(tmp_path_factory):
+    """No test may add to the notebooks that the user's Jupyter trusts."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JUPYTER_DATA_DIR", str(tmp_path_factory.mktemp("jupyter")))
+        yield
+
+
 @pytest.fixture
 def every_core():
     """The processes that this test starts may use every core, and not just this worker's share."""

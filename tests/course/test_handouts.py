@@ -26,7 +26,8 @@ def test_a_handout_is_what_nbgrader_makes_and_holds_no_solution(name):
 
 def test_init_writes_everything_and_never_touches_work(tmp_path):
     outcomes = init_workspace(tmp_path)
-    assert set(outcomes.values()) == {"written"} and len(outcomes) == 2 * len(content.chapters())
+    assert set(outcomes.values()) == {"written"}
+    assert len(outcomes) == 2 * len(content.chapters()) + len(content.GUIDES)
     assert set(init_workspace(tmp_path).values()) == {"same"}
     edited = [tmp_path / kind / f"{FIRST}.ipynb" for kind in ("chapters", "exercises")]
     for path in edited:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tokenbook.cli.jupyterlab import START_PAGE
 from tokenbook.cli.output import show
 
 
@@ -35,3 +36,4 @@ def init(
     if counts["upgraded"]:
         show("If one of them is open in an editor, reload it from the disk before you save.")
     show(f"Open them with: jupyter lab {folder}")
+    show(f"Begin with {START_PAGE}.")

@@ -14,6 +14,8 @@ Notebook = dict[str, Any]
 Cell = dict[str, Any]
 
 MAX_NOTEBOOK_BYTES = 50 << 20
+START_PAGE, GLOSSARY = GUIDES = ("START_HERE", "glossary")  # the notebooks at a workspace's top
+CHAPTER_MENTION = re.compile(r"\b[Cc]hapter (\d+)\b")
 _LOCAL_LINK = re.compile(r"\[([^\[\]]+)\]\((?:\.\./)+([^)]+)\)")
 
 
@@ -86,6 +88,11 @@ def move_book_links(notebook: Notebook, book: str | None) -> None:
 def without_links(source: str) -> str:
     """For a notebook that travels without its neighbours."""
     return _LOCAL_LINK.sub(r"\1", source)
+
+
+def title(notebook: Notebook) -> str:
+    """The heading that a notebook opens with, such as "8. The KV cache"."""
+    return notebook["cells"][0]["source"].partition("\n")[0].removeprefix("# ")
 
 
 def retitled(source: str) -> str:

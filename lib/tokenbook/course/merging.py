@@ -8,6 +8,7 @@ from collections.abc import Callable
 from tokenbook.course import outlines
 from tokenbook.course.cells import Code, code_cells
 from tokenbook.course.content import Cell, Notebook, marks
+from tokenbook.course.links import TOP
 from tokenbook.course.outlines import Entry, Outline, entry
 
 _NEEDED = "# Your code uses this, which the notebook no longer provides."
@@ -54,8 +55,8 @@ def merge(work: Notebook, base: Outline, current: Notebook) -> tuple[Notebook, i
         placed.add(key)
         if key and index in unmoved:
             anchor = key
-        elif was and anchor is None and index in unmoved:  # the title has gone: follow the new one
-            anchor = next(iter(ours))
+        elif was and anchor in (None, TOP) and index in unmoved:
+            anchor = next(key for key in ours if key != TOP)  # the title has gone: take the new one
         runs[anchor] += run
 
     merged = runs[None]

@@ -23,7 +23,7 @@ _FATAL = ("hung", "died")
 def is_submitted(relative: Path) -> bool:
     """Whether a file at this place in a folder is a notebook, and not one of ours."""
     ours = {"solutions", "chapters", "_build"}.intersection(relative.parts[:-1])
-    return relative.suffix.lower() == ".ipynb" and not ours
+    return relative.suffix.lower() == ".ipynb" and not ours and relative.stem not in content.GUIDES
 
 
 def grade_notebook(

@@ -1,0 +1,138 @@
+"""`jupyter lab work`, as a learner sees it in Chromium."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tokenbook.course.grading.nbgrader_course import init_nbgrader
+from tokenbook.course.workspace import init_workspace
+
+pytestmark = pytest.mark.slow
+PATIENCE = 60_000  # milliseconds
+TEACHERS = re.compile("Nbgrader|Formgrader|Create Assignment|Validate", re.IGNORECASE)
+
+
+@contextmanager
+def jupyter_lab(folder, home):
+    """The address that `jupyter lab folder` prints, with none of the user's own settings."""
+    own = {f"JUPYTER_{kind}_DIR": str(home / kind) for kind in ("CONFIG", "RUNTIME")}
+    command = [sys.executable, "-m", "jupyterlab", folder, "--no-browser", "--allow-root"]
+    command += ["--ip=127.0.0.1", "--port=0", "--LabApp.extension_manager=readonly"]
+    command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    command += ["--LabApp.news_url="]
+    log = home / "log"
+    with log.open("wb") as file:
+        environment = os.environ | own | {"IPYTHONDIR": str(home / "ipython")}
+        server = subprocess.Popen(command, env=environment, stdout=file, stderr=file)
+    try:
+        deadline = time.monotonic() + PATIENCE / 1000
+        while not (url := re.search(r"(http://127\S+token=\w+)\s", log.read_text("utf-8"))):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text("utf-8")
+            time.sleep(0.1)
+        yield url[1]
+    finally:
+        server.terminate()
+        server.wait()
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    """With one chapter from somewhere else, which nobody has signed."""
+    init_workspace(folder := tmp_path_factory.mktemp("work"))
+    notebook = json.loads((folder / "chapters/02_bpe.ipynb").read_bytes())
+    notebook["cells"] = [cell for cell in notebook["cells"] if "<iframe" in json.dumps(cell)]
+    (folder / "chapters/unsigned.ipynb").write_text(json.dumps(notebook), encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def lab(work, tmp_path_factory):
+    with jupyter_lab(work, tmp_path_factory.mktemp("home")) as url:
+        yield url
+
+
+@pytest.fixture
+def tab(browser):
+    """A page that reaches only this machine. JupyterLab logs errors that are none of ours."""
+    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page.set_default_timeout(PATIENCE)
+    page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
+    yield page
+    page.close()
+
+
+def front(tab, file):
+    """The notebook in front, once that is `file`."""
+    current = tab.locator(f".lm-TabBar-tab.jp-mod-current[title*='{file}']")
+    return tab.locator(f"#{current.get_attribute('data-id')}")
+
+
+def scroll_to(notebook, selector):
+    """JupyterLab draws a cell only when it comes near the window."""
+    found = notebook.locator(selector).locator("visible=true").first
+    for _ in range(200):
+        if found.count():
+            found.scroll_into_view_if_needed()
+            return found
+        notebook.locator(".jp-WindowedPanel-outer").evaluate("pane => pane.scrollBy(0, 600)")
+        notebook.page.wait_for_timeout(100)
+    pytest.fail(f"There is no {selector}.")
+
+
+def teachers_controls(tab):
+    controls = tab.locator(".lm-MenuBar-item, .jp-SideBar .lm-TabBar-tab, .jp-Toolbar-item")
+    return set(
+        TEACHERS.findall(" ".join(controls.evaluate_all("all => all.map(e => e.outerHTML)")))
+    )
+
+
+def test_a_learner_goes_from_the_start_page_to_a_chapter_and_its_exercises(lab, tab, responds):
+    tab.goto(lab)
+    start = front(tab, "START_HERE.ipynb")
+    expect(start.get_by_role("heading", name="Tokenbook: start here")).to_be_visible()
+    start.get_by_role("link", name="2. Byte-pair encoding").click()
+
+    chapter = front(tab, "chapters/02_bpe.ipynb")
+    scroll_to(chapter, "em:has-text('These outputs are from a run on')")
+    scroll_to(chapter, ".jp-OutputArea table")
+    chart = scroll_to(chapter, ".jp-OutputArea img")
+    assert chart.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
+    chapter.locator(".jp-WindowedPanel-outer").evaluate("pane => pane.scrollTo(0, 0)")
+    responds(scroll_to(chapter, "iframe.tokenbook-figure").content_frame)
+    assert "is not drawn" not in chapter.inner_text()
+
+    scroll_to(chapter, "p:has(a:text-is('Start page')) a:text-is('Exercises 2')").click()
+    front(tab, "exercises/02_bpe.ipynb").get_by_role("heading", name="Exercises 2").wait_for()
+    assert not teachers_controls(tab)
+    assert tab.request.get(lab.replace("lab/tree/START_HERE.ipynb", "formgrader")).status == 404
+
+
+def test_a_term_in_the_glossary_leads_to_its_section(lab, tab):
+    tab.goto(lab)
+    front(tab, "START_HERE.ipynb").get_by_role("link", name="glossary").click()
+    link = front(tab, "glossary.ipynb").locator("a[href*='01_next_token.ipynb#How-good']").first
+    link.click()
+    heading = front(tab, "01_next_token.ipynb").get_by_role("heading", name="How good is a model?")
+    expect(heading).to_be_in_viewport(timeout=PATIENCE)
+
+
+def test_a_figure_in_an_unsigned_notebook_says_why_it_is_not_drawn(lab, tab):
+    tab.goto(lab.replace("START_HERE", "chapters/unsigned"))
+    notebook = front(tab, "unsigned.ipynb")
+    scroll_to(notebook, ".jp-OutputArea :text('This interactive figure is not drawn')")
+    assert not notebook.locator("iframe").count()
+
+
+def test_a_teachers_course_still_has_nbgrader(tab, tmp_path):
+    init_nbgrader(str(tmp_path / "course"))
+    with jupyter_lab(tmp_path / "course", tmp_path) as url:
+        tab.goto(url.replace("/lab?", "/lab/tree/source/02_bpe/02_bpe.ipynb?"))
+        front(tab, "02_bpe.ipynb").get_by_text("Validate").wait_for()
+        assert {"Nbgrader", "Create Assignment", "Validate"} <= teachers_controls(tab)
