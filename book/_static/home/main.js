@@ -70,7 +70,8 @@ function predict(event) {
   allowPicking(ask && !end);
   if (ask) machine.dataset.state = end ? "ended" : "thinking";
   if (ask && end) part("loading").hidden = part("bars").hidden = true;
-  if (end) drawCache(config, prompt.length, Math.max(written.length - 1, 0)); // the last is never read
+  if (end) drawCache(config, prompt.length, Math.max(written.length - 1, 0));
+  if (end && written.length) part("saved").append(" The last token was never fed back in.");
   ask?.(end ? null : [...prompt, ...written]);
 }
 
@@ -131,7 +132,7 @@ function fail(error) {
   setStreaming(false);
   allowPicking(false);
   machine.dataset.state = "failed";
-  message.textContent = `The model did not load (${error.message}). The rest of the book works without it.`;
+  message.textContent = `The model did not load (${error.message}). The chapters work without it.`;
   progress.hidden = part("bars").hidden = true;
   part("end").textContent = "";
   retry.hidden = part("loading").hidden = false;

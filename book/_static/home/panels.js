@@ -35,7 +35,7 @@ export function drawTokens(tokenizer, prompt, written, open) {
 
 /** The rows are made once and then rewritten, so that the keyboard's focus stays on its row. */
 export function makeBars(onPick) {
-  const cells = () => [element("span"), element("span", {}, element("i")), element("span")];
+  const cells = () => [element("span", {}, element("span")), element("span", {}, element("i")), element("span")];
   const rows = Array.from({ length: BARS }, () => element("button", { type: "button" }, ...cells()));
   for (const row of rows) row.addEventListener("click", () => onPick(Number(row.value)));
   part("bars").replaceChildren(...rows, element("div", {}, ...cells()));
@@ -48,7 +48,7 @@ export function drawBars(tokenizer, logits, probabilities) {
     const [name, bar, figure] = row.children;
     const ids = i < BARS ? [ranked[i]] : others;
     const probability = ids.reduce((sum, id) => sum + probabilities[id], 0);
-    name.textContent = i < BARS ? tokenizer.label(ids[0]) : counted(others.length, "other");
+    name.firstChild.textContent = i < BARS ? tokenizer.label(ids[0]) : counted(others.length, "other");
     bar.firstChild.style.width = `${100 * probability}%`;
     figure.textContent = percent(probability);
     if (i < BARS) {
@@ -77,8 +77,8 @@ export function drawCache(config, prefill, decode) {
   // With no cache, each of the decode + 1 predictions would compute every token before it.
   const uncached = (decode + 1) * prefill + (decode * (decode + 1)) / 2;
   const work = decode
-    ? `So far ${counted(held, "token")} went through the model, each once. With no cache it would ` +
-      `start over at every step, and that would be ${uncached.toLocaleString("en")}.`
+    ? `The model has processed ${counted(held, "token")}, each once. With no cache it would start ` +
+      `over at every step, and would have processed ${uncached.toLocaleString("en")}.`
     : "Each square keeps what the model worked out for one token, so that a step computes only the newest.";
   part("saved").replaceChildren(
     element("b", { class: "prefill" }, `${counted(prefill, "token")} read (prefill)`),
