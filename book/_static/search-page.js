@@ -1,0 +1,148 @@
+// The search page: the sections that teach a term, and then the pages that Sphinx's index finds.
+/* global Search, Stemmer */
+
+import { element } from "./dom.js";
+import { lookUp, termResult } from "./search-terms.js";
+
+const EXCERPT_CHARACTERS = 220;
+const KINDS = [
+  ["chapters/", "Chapter"],
+  ["book/manual/api", "API"],
+  ["book/manual/", "Manual"],
+  ["exercises/solutions/", "Solutions"],
+  ["exercises/", "Exercises"],
+  ["", "Reference"],
+];
+const ORDER = ["Chapter", "Manual", "Exercises", "Reference", "API", "Solutions"];
+
+const kindOf = (page) => KINDS.find(([folder]) => page.startsWith(folder))[1];
+
+/** The index holds Chinese as pairs of neighbouring characters. */
+function inPairs(query) {
+  const pairs = (run) => Array.from(run.slice(1), (second, i) => run[i] + second).join(" ") || run;
+  return query.replace(/[\u3400-\u9fff]+/g, (run) => ` ${pairs(run)} `);
+}
+
+/** What Sphinx finds. A hit is a name of the API, a heading, or a page that has all the words. */
+function hits(query) {
+  const [, stems, excluded, words, names] = Search._parseQuery(inPairs(query));
+  // Sphinx would mark the words on the next page that opens, even inside formulas, breaking them.
+  localStorage.removeItem("sphinx_highlight_terms");
+  return Search._performSearch(query, stems, excluded, words, names).map(
+    ([page, title, anchor, isName, score]) => ({ page, title, anchor, isName, score, words }),
+  );
+}
+
+/** The names of the API that are exactly the query: `Engine`, `tokenbook.load`, `fit()`. */
+function apiNames(query) {
+  const parts = query.replace(/^[`"'“]|(\(.*\))?[`"'”]?$/g, "").toLowerCase().split(".");
+  const is = (full) => full.at(-1) === parts.at(-1) && parts.every((part) => full.includes(part));
+  return Search.performObjectSearch(parts.at(-1), new Set())
+    .filter(([, name]) => is(name.toLowerCase().split(".")))
+    .map(([page, title, anchor]) => ({ page, title, anchor, isName: true, words: new Set() }));
+}
+
+/** Each page once: the chapter that teaches `term` first, and then by kind and by Sphinx's score. */
+function rankedPages(query, term) {
+  const named = term?.names ? hits(term.names[0]) : []; // the chapters say "hallucination" for 幻觉
+  const found = [...hits(query), ...named.map((hit) => ({ ...hit, score: hit.score / 100 }))];
+  const teaches = ({ page }) => Number(Boolean(term?.address.startsWith(`${page}.`)));
+  const rank = ({ page }) => ORDER.indexOf(kindOf(page));
+  found.sort(
+    (a, b) =>
+      rank(a) - rank(b) ||
+      teaches(b) - teaches(a) ||
+      b.score - a.score ||
+      a.page.localeCompare(b.page),
+  );
+  const seen = new Set();
+  return found.filter(({ page }) => !seen.has(page) && seen.add(page));
+}
+
+/** The index knows only the page. Find the section on it that has most of the words. */
+async function locate({ page, anchor, words }) {
+  const html = await (await fetch(`${page}.html`)).text();
+  const article = new DOMParser().parseFromString(html, "text/html").querySelector("article");
+  for (const part of article.querySelectorAll("script, style, nav, iframe, .headerlink")) {
+    part.remove();
+  }
+  const stemmer = new Stemmer();
+  const starts = Array.from(words, (word) => stemmer.stemWord(word).replace(/(?<=..)i$/, ""));
+  const count = (text, start) => text.toLowerCase().split(start).length - 1;
+  // Having all the words counts for more than having one of them often.
+  const weight = (text) => starts.reduce((sum, s) => sum + Math.log(0.01 + count(text, s)), 0);
+  const best = (nodes) =>
+    nodes.reduce((a, b) => (weight(b.textContent) > weight(a.textContent) ? b : a));
+
+  const sections = Array.from(article.querySelectorAll("section[id], dl.py, tr[id]"));
+  for (const section of sections) section.remove(); // which leaves each with its own text
+  const idOf = (section) => section.id || section.querySelector("dt").id;
+  const section = sections.find((one) => `#${idOf(one)}` === anchor) ?? best(sections);
+  const heading = section.querySelector("h2, h3, h4, dt .descname, td")?.textContent;
+  const passages = Array.from(section.querySelectorAll("p, pre, td"));
+  const text = best([...passages, ...(passages.length ? [] : [section])]).textContent;
+  return { id: idOf(section), heading, excerpt: excerpt(text.replace(/\s+/g, " "), starts) };
+}
+
+/** The text round the first of the words, as strings and <mark>s. The words hold no punctuation. */
+function excerpt(text, starts) {
+  const word = new RegExp(`((?:${starts.join("|") || "(?!)"})[a-z]*)`, "i");
+  const from = text.lastIndexOf(" ", text.search(word) - EXCERPT_CHARACTERS / 3) + 1;
+  const to = from + EXCERPT_CHARACTERS;
+  const shown = `${from ? "… " : ""}${text.slice(from, to)}${to < text.length ? "…" : ""}`;
+  return shown.split(word).map((part, i) => (i % 2 ? element("mark", {}, part) : part));
+}
+
+function pageResult(hit) {
+  const { docnames, titles } = Search._index;
+  const [title, kind] = [titles[docnames.indexOf(hit.page)], kindOf(hit.page)];
+  // Sphinx keeps its titles as HTML.
+  const text = new DOMParser().parseFromString(hit.isName ? hit.title : title, "text/html");
+  const link = element("a", { href: `${hit.page}.html${hit.anchor}` }, text.body.textContent);
+  const [passage, place] = [element("p"), element("p", { class: "search-place" }, kind)];
+  const item = element("li", { class: "search-result" }, link, passage, place);
+  // A page is fetched only when its result comes into view.
+  const observer = new IntersectionObserver(async (entries) => {
+    if (!entries.some((entry) => entry.isIntersecting)) return;
+    observer.disconnect();
+    const { id, heading, excerpt } = await locate(hit);
+    if (!hit.isName) link.hash = id;
+    if (heading && !hit.isName) place.append(` › ${heading}`);
+    passage.append(...excerpt);
+  });
+  observer.observe(item);
+  return item;
+}
+
+export async function results(typed) {
+  const query = typed.normalize("NFKC").trim();
+  const { exact, related } = await lookUp(query);
+  const names = apiNames(query);
+  const pages = rankedPages(query, exact[0] ?? related[0]).filter(
+    ({ page }) => !names.some((name) => name.page === page),
+  );
+  return [
+    ...exact.map(termResult),
+    ...names.map(pageResult),
+    ...related.map(termResult),
+    ...pages.map(pageResult),
+  ];
+}
+
+// Sphinx looks words up in plain objects, where "constructor" would find a function.
+const bare = Object.assign(Object.create(null), { hasOwnProperty: {}.hasOwnProperty });
+for (const table of [Search._index.terms, Search._index.titleterms]) {
+  Object.setPrototypeOf(table, bare);
+}
+
+// Sphinx calls this with the query in the address, once the page has loaded.
+Search.performSearch = async (query) => {
+  const status = element("p", { class: "search-summary", role: "status" }, "Searching…");
+  const list = element("ul", { class: "search-list" });
+  document.getElementById("search-results").replaceChildren(status, list);
+  list.append(...(await results(query)));
+  const count = list.children.length;
+  const glossary = element("a", { href: "book/glossary.html" }, "glossary");
+  if (count) status.replaceChildren(`${count} ${count > 1 ? "results" : "result"} for “${query}”`);
+  else status.replaceChildren(`Nothing for “${query}”. Try fewer words, or the `, glossary, ".");
+};
