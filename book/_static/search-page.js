@@ -5,6 +5,7 @@ import { element } from "./dom.js";
 import { lookUp, termResult } from "./search-terms.js";
 
 const EXCERPT_CHARACTERS = 220;
+const NOT_TEXT = "script, style, nav, iframe, .headerlink, .tokenbook-origin";
 const KINDS = [
   ["chapters/", "Chapter"],
   ["book/manual/api", "API"],
@@ -59,20 +60,24 @@ function rankedPages(query, term) {
   return found.filter(({ page }) => !seen.has(page) && seen.add(page));
 }
 
+/** Having all the words counts for more than having one of them often, and prose more than code. */
+function relevance(node, starts) {
+  const prose = node.matches("p") ? [node] : Array.from(node.querySelectorAll("p, h1, h2, h3"));
+  const said = prose.map((part) => part.textContent.toLowerCase()).join(" ");
+  const all = node.textContent.toLowerCase();
+  const uses = (start) => said.split(start).length - 1 + (all.includes(start) ? 0.3 : 0.001);
+  return starts.reduce((sum, start) => sum + Math.log(uses(start)), 0);
+}
+
 /** The index knows only the page. Find the section on it that has most of the words. */
 async function locate({ page, anchor, words }) {
   const html = await (await fetch(`${page}.html`)).text();
   const article = new DOMParser().parseFromString(html, "text/html").querySelector("article");
-  for (const part of article.querySelectorAll("script, style, nav, iframe, .headerlink")) {
-    part.remove();
-  }
+  for (const part of article.querySelectorAll(NOT_TEXT)) part.remove();
   const stemmer = new Stemmer();
   const starts = Array.from(words, (word) => stemmer.stemWord(word).replace(/(?<=..)i$/, ""));
-  const count = (text, start) => text.toLowerCase().split(start).length - 1;
-  // Having all the words counts for more than having one of them often.
-  const weight = (text) => starts.reduce((sum, s) => sum + Math.log(0.01 + count(text, s)), 0);
   const best = (nodes) =>
-    nodes.reduce((a, b) => (weight(b.textContent) > weight(a.textContent) ? b : a));
+    nodes.map((node) => [node, relevance(node, starts)]).sort((a, b) => b[1] - a[1])[0][0];
 
   const sections = Array.from(article.querySelectorAll("section[id], dl.py, tr[id]"));
   for (const section of sections) section.remove(); // which leaves each with its own text
@@ -80,8 +85,9 @@ async function locate({ page, anchor, words }) {
   const section = sections.find((one) => `#${idOf(one)}` === anchor) ?? best(sections);
   const heading = section.querySelector("h2, h3, h4, dt .descname, td")?.textContent;
   const passages = Array.from(section.querySelectorAll("p, pre, td"));
-  const text = best([...passages, ...(passages.length ? [] : [section])]).textContent;
-  return { id: idOf(section), heading, excerpt: excerpt(text.replace(/\s+/g, " "), starts) };
+  const text = best(passages.length ? passages : [section]).textContent;
+  const line = text.replace(/\\[()]/g, "").replace(/\s+/g, " "); // \( and \) enclose a formula
+  return { id: idOf(section), heading, excerpt: excerpt(line, starts) };
 }
 
 /** The text round the first of the words, as strings and <mark>s. The words hold no punctuation. */

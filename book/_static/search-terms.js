@@ -104,7 +104,7 @@ export async function lookUp(query) {
 /** A list item with one link, to the section that teaches the term or describes the command. */
 export function termResult({ title, chinese, meaning, address, place }) {
   const link = element("a", { href: new URL(`../${address}`, import.meta.url) }, title);
-  if (chinese) link.append(" ", element("span", { lang: "zh" }, chinese));
+  if (chinese) link.append(element("span", { lang: "zh" }, chinese));
   return element(
     "li",
     { class: "search-result search-term" },

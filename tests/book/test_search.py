@@ -57,6 +57,7 @@ def expect_section(page, heading):
 )
 def test_one_click_reaches_the_section_that_teaches_it(page, address, query, meaning, heading):
     page.goto(f"{address}/book/manual/files.html")
+    assert page.locator("script[src*=searchindex]").count() == 0  # it is large, so it waits
     page.keyboard.press("Control+k")
     page.keyboard.insert_text(query)
     assert meaning in page.locator("dialog .search-result").first.inner_text()

@@ -35,11 +35,13 @@ COMMANDS = {
     "serve": ("serving", "serve"),
     "train": ("commands", "train"),
 }
+_TEMPLATES = str(Path(__file__).with_name("templates"))
 _HAN = re.compile(r"[\u3400-\u9fff]+")
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.add_search_language(EnglishWithChinese)
+    app.connect("config-inited", lambda _, config: config.templates_path.insert(0, _TEMPLATES))
     app.connect("doctree-read", mark_up_glossary)
     app.connect("env-get-updated", lambda _, env: {GLOSSARY} & env.found_docs)  # its links' ids
     app.connect("html-page-context", add_script)
