@@ -1,5 +1,5 @@
 // Points from checks that ran on the local kernel, under `tokenbook book --serve`.
-import { result, saveResult } from "./work.js";
+import { result, saveResult, standing } from "./work.js";
 
 const DEFINITION = /^(?:def|class)\s+(\w+)|^(\w+)\s*(?::[^=\n]+)?=(?!=)/gm;
 
@@ -33,25 +33,23 @@ export function creditKernelChecks(set, cells, warn) {
   }
 
   function credit(exercise, check, { passed, message }) {
-    if (!ran.has(exercise.id)) return;
+    if (ran.get(exercise.id) !== cell(exercise.id).source) return;
     const basis = Object.fromEntries(basisOf(exercise));
     const code = Object.values(basis).join("\n");
     const used = [exercise.name, ...words(code)].filter((name) => !exercise.given.includes(name));
     const leftOver = used.find((name) => everDefined.has(name) && !assigned(name, code));
     if (passed && leftOver) {
-      return warn(exercise, `No points: \`${leftOver}\` is left over from an earlier run.`);
+      return warn(exercise, `No points: ${leftOver} is left over from an earlier run.`);
     }
-    const last = result(exercise);
-    const same = JSON.stringify(last?.basis) === JSON.stringify(basis);
-    const others = same && last.version === set.version ? last.checks : {};
+    const last = standing(exercise).state === "checked" ? result(exercise) : {};
+    if (last.checks?.[check.id]?.passed) return; // as in a grade, the best run of this code counts
     const verdict = { passed, message: passed ? "" : message.replace(/^✗ /, "").slice(0, 2000) };
-    saveResult(exercise, { ...others, [check.id]: verdict }, basis);
+    saveResult(exercise, { ...last.checks, [check.id]: verdict }, { ...last.basis, ...basis });
   }
 
   for (const exercise of set.exercises) {
-    cell(exercise.id).addEventListener("ran", ({ detail: { source, ok } }) => {
-      if (ok) ran.set(exercise.id, source);
-      else ran.delete(exercise.id);
+    cell(exercise.id).addEventListener("ran", ({ detail: { source } }) => {
+      ran.set(exercise.id, source);
       for (const name of defined(source)) everDefined.add(name);
     });
     for (const check of exercise.checks) {

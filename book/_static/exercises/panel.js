@@ -10,14 +10,14 @@ const STATES = {
   blank: "",
   unchecked: "Not checked yet.",
   edited: "Edited since the last check.",
-  helper: "Code that this answer uses has changed. Check it again.",
+  helper: "A cell that it may use has changed. Check it again.",
   revised: "The checks have been revised. Check it again.",
 };
 
 const hasKernel = () => document.documentElement.dataset.kernel === "local";
 
-/** How to run what the page cannot. */
-export function otherWays(set) {
+/** How to run what the page cannot, as a sentence that begins with `purpose`. */
+export function otherWays(set, purpose) {
   const told = element("span", { role: "status" });
   const exporter = element("button", { type: "button", class: "exercise-link" }, "export your work");
   exporter.addEventListener("click", async () => setText(told, ` ${await exportSets([set])}`));
@@ -25,9 +25,9 @@ export function otherWays(set) {
   const colab = links.find((link) => link.textContent.includes("Colab"));
   const upload = colab ? ["upload it to ", element("a", { href: colab.href }, "Colab"), " or "] : [];
   return [
-    ...prose("Open this page under `tokenbook book --serve`, or "),
+    ...prose(` ${purpose}, open this page under \`tokenbook book --serve\`. Or `),
     exporter,
-    " and ",
+    ", and ",
     ...upload,
     "open it in Jupyter.",
     told,
@@ -66,8 +66,8 @@ export class Panel extends EventTarget {
     );
     if (exercise.needsJax) {
       this.element.classList.add("exercise-jax");
-      const why = "This exercise needs JAX, which does not run in a browser. Your answer is saved. ";
-      const ways = ["To check it: ", ...otherWays(exercise.set)];
+      const why = "This exercise needs JAX, which does not run in a browser. Your answer is saved.";
+      const ways = otherWays(exercise.set, "To check it");
       this.findings.before(element("p", { class: "exercise-note without-kernel" }, why, ...ways));
     }
     cell.addEventListener("change", () => this.warn(""));
@@ -158,8 +158,9 @@ export class Panel extends EventTarget {
   #lacking(libraries) {
     const has = "The page has only NumPy and Python's own modules";
     const uses = libraries.map((name) => `\`${name}\``).join(" and ");
-    const instead = libraries.includes("jax") ? "Write `np` in place of `jnp`" : "Do without it";
-    const text = `Not checked: your answer uses ${uses}. ${has}. ${instead}, or check it elsewhere. `;
-    return element("p", { class: "exercise-note" }, ...prose(text), ...otherWays(this.exercise.set));
+    const instead = libraries.includes("jax") ? "Write `np` in place of `jnp`" : "Try without";
+    const text = `Not checked: your answer uses ${uses}. ${has}. ${instead}.`;
+    const ways = otherWays(this.exercise.set, "To check it as it is");
+    return element("p", { class: "exercise-note" }, ...prose(text), ...ways);
   }
 }

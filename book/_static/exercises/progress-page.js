@@ -35,7 +35,7 @@ function wayOn() {
     link.hidden = !next;
     if (!next) return;
     link.href = next.url;
-    const where = `set ${next.set.number}, exercise ${next.title}`;
+    const where = `set ${next.set.number}, exercise ${next.title.replace(".", ":")}`;
     setText(link, `${furthest ? "Go on with" : "Start with"} ${where}`);
   });
   return element("p", {}, line, link);

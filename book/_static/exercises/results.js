@@ -4,13 +4,15 @@ import { prose } from "./parts.js";
 
 function listing(caption, text, kind = "") {
   if (!text) return [];
-  return [element("p", { class: "exercise-caption" }, caption), element("pre", { class: kind }, text)];
+  const scrolls = kind === "exercise-printed" ? { tabindex: "0" } : {};
+  const code = element("pre", { class: kind, ...scrolls }, text);
+  return [element("p", { class: "exercise-caption" }, caption), code];
 }
 
 /** What the cells printed or raised as they ran, before any check. */
 export function cellOutput(output) {
   return output.flatMap(({ label, printed, error }) => [
-    ...listing(`${label} printed`, printed),
+    ...listing(`${label} printed`, printed, "exercise-printed"),
     ...listing(`${label} stopped with an error`, error, "exercise-error"),
   ]);
 }
@@ -39,14 +41,10 @@ export function checkRows(exercise, verdicts) {
 function findings({ message, trace, printed }, told) {
   const [diagnosis, ...lines] = message.split("\n");
   const parts = message ? [element("p", { class: "exercise-diagnosis" }, ...prose(diagnosis))] : [];
-  if (message && told.has(diagnosis)) return printedBy(printed, parts);
+  if (!told.has(diagnosis)) {
+    if (lines.length) parts.push(element("pre", {}, lines.join("\n").replace(/^ {2}/gm, "")));
+    parts.push(...listing("The lines that led there", trace));
+  }
   told.add(diagnosis);
-  if (lines.length) parts.push(element("pre", {}, lines.join("\n").replace(/^ {2}/gm, "")));
-  return printedBy(printed, [...parts, ...listing("Your lines that led there", trace)]);
-}
-
-function printedBy(printed, parts) {
-  if (!printed) return parts;
-  const code = element("pre", { class: "exercise-printed", tabindex: "0" }, printed);
-  return [...parts, element("p", { class: "exercise-caption" }, "Your function printed"), code];
+  return [...parts, ...listing("Your function printed", printed, "exercise-printed")];
 }

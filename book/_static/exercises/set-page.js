@@ -5,8 +5,8 @@ import { showAddedCells } from "./added-cells.js";
 import { course } from "./course.js";
 import { creditKernelChecks } from "./kernel-points.js";
 import { otherWays, Panel } from "./panel.js";
-import { live, markers, score, storageAlert, workTools } from "./parts.js";
-import { answer, saveAnswer, standing } from "./work.js";
+import { live, markers, score, setText, storageAlert, workTools } from "./parts.js";
+import { answer, isStarted, saveAnswer, standing } from "./work.js";
 
 const [set] = course.sets;
 const cellOf = (id) => cells.find((cell) => cell.id === id);
@@ -14,9 +14,11 @@ const panels = set.exercises.map((exercise) => answerable(exercise, cellOf(exerc
 
 function answerable(exercise, cell) {
   cell.label = `Your answer to ${exercise.label.toLowerCase()}`;
+  const edit = () =>
+    cell.edit().catch(() => panel.warn("The editor could not be loaded. Reload the page."));
   live(() => {
     cell.source = answer(exercise) ?? exercise.blank;
-    if (cell.source !== cell.original) cell.edit(); // or the listing would show the blank
+    if (cell.source !== cell.original) edit(); // or the listing would show the blank
   });
   cell.addEventListener("change", () => saveAnswer(exercise, cell.source));
 
@@ -36,7 +38,7 @@ function answerable(exercise, cell) {
     (entries) => {
       if (!entries.some((entry) => entry.isIntersecting)) return;
       inSight.disconnect();
-      cell.edit().catch(() => panel.warn("The editor could not be loaded. Reload the page."));
+      edit();
     },
     { rootMargin: "800px" },
   );
@@ -72,14 +74,16 @@ function markNotebookOnly() {
   const ungraded = (cell) => cell && !cell.marks.grade_id;
   const afterSetUp = cells.slice(cells.findIndex((cell) => cell.marks.locked));
   const first = afterSetUp.filter((cell, i) => ungraded(cell) && !ungraded(afterSetUp[i - 1]));
-  const why = "The ungraded cells need libraries or models that the page does not have. ";
+  const why = "The ungraded cells need libraries or models that the page does not have.";
   for (const cell of new Set([first[0], first.at(-1)])) {
-    const note = element("p", { class: "exercise-note without-kernel" }, why, ...otherWays(set));
-    cell?.element.before(note);
+    const ways = otherWays(set, "To run them");
+    cell?.element.before(element("p", { class: "exercise-note without-kernel" }, why, ...ways));
   }
 }
 
 document.querySelector(".tokenbook-run").after(overview());
+const download = document.querySelector(".tokenbook-run a[download]");
+live(() => setText(download, isStarted(set) ? "Download a blank copy" : "Download"));
 markNotebookOnly();
 showAddedCells(set, panels, cells.at(-1).element);
 creditKernelChecks(set, cells, (exercise, text) =>

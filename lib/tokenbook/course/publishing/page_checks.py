@@ -64,6 +64,10 @@ def check_exercise(request: str, report: Callable[[str], None]) -> str:
     failures = "".join(result["message"] for result in reply["checks"].values())
     imported = [statement for statement in set_up if statement.binds & unbound]
     reply["lacks"] = _lacking([*needed, *imported]) if failures else []
+    if "No module named 'tokenbook." in f"{failures}{reply['output']}" and _borrowed(needed):
+        message = f"Your answer calls on `{_borrowed(needed)[0]}`. Write this one yourself."
+        for result in reply["checks"].values():
+            result |= {} if result["passed"] else {"message": message, "trace": ""}
     if "NameError" in failures or NO_FUNCTION in failures:  # any cell may yet define the name
         reply["basis"] = [cell["id"] for cell in asked["cells"]]
     return json.dumps(reply)
@@ -114,6 +118,14 @@ def _imports(statement: Statement) -> list[str]:
             shows = node.module == "tokenbook.course" and names != ["check"]
             modules.append("IPython" if shows else node.module or "")  # as the displays do
     return modules
+
+
+def _borrowed(statements: Iterable[Statement]) -> list[str]:
+    """What is imported from the parts of Tokenbook that earn nothing, and are not in the page."""
+    text = "\n".join(statement.source for statement in statements)
+    return re.findall(
+        r"(?:from tokenbook\.(?!course)\S+ import |import (?=tokenbook\.))([\w.]+)", text
+    )
 
 
 def _lacking(statements: Iterable[Statement]) -> list[str]:
