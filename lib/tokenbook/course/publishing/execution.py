@@ -80,7 +80,9 @@ def execute(path: Path) -> Result:
     code, library = chapter_hash(notebook), library_hash(path.stem)
     notebook.cells.append(nbformat.v4.new_code_cell(_ASK_HARDWARE))
     specs = KernelSpecManager(kernel_dirs=[])
-    kernel = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs)
+    kernel = AsyncKernelManager(
+        kernel_name="python3", kernel_spec_manager=specs, transport_encryption="auto"
+    )
     client = NotebookClient(
         notebook, kernel, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True
     )
