@@ -11,6 +11,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
+from tokenbook.course import content
+from tokenbook.course.grading.grader import max_points
 from tokenbook.course.grading.nbgrader_course import init_nbgrader
 from tokenbook.course.workspace import init_workspace
 
@@ -48,30 +50,37 @@ def work(tmp_path_factory):
     init_workspace(folder := tmp_path_factory.mktemp("work"))
     notebook = json.loads((folder / "chapters/02_bpe.ipynb").read_bytes())
     notebook["cells"] = [cell for cell in notebook["cells"] if "<iframe" in json.dumps(cell)]
-    (folder / "chapters/unsigned.ipynb").write_text(json.dumps(notebook), encoding="utf-8")
+    (folder / "unsigned.ipynb").write_text(json.dumps(notebook), encoding="utf-8")
     return folder
 
 
+@contextmanager
+def visit(browser, url):
+    """A page that reaches only this machine. JupyterLab logs errors that are none of ours."""
+    with browser.new_page(viewport={"width": 1280, "height": 900}) as page:
+        page.set_default_timeout(PATIENCE)
+        page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
+        page.goto(url)
+        yield page
+
+
 @pytest.fixture(scope="module")
-def lab(work, tmp_path_factory):
-    with jupyter_lab(work, tmp_path_factory.mktemp("home")) as url:
-        yield url
+def lab(browser, work, tmp_path_factory):
+    with jupyter_lab(work, tmp_path_factory.mktemp("home")) as url, visit(browser, url) as page:
+        front(page, "START_HERE.ipynb")  # it opens by itself
+        yield page
 
 
 @pytest.fixture
-def tab(browser):
-    """A page that reaches only this machine. JupyterLab logs errors that are none of ours."""
-    page = browser.new_page(viewport={"width": 1280, "height": 900})
-    page.set_default_timeout(PATIENCE)
-    page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
-    yield page
-    page.close()
+def start(lab):
+    lab.locator(".lm-TabBar-tab", has_text="START_HERE.ipynb").click()
+    return front(lab, "START_HERE.ipynb")
 
 
-def front(tab, file):
+def front(lab, file):
     """The notebook in front, once that is `file`."""
-    current = tab.locator(f".lm-TabBar-tab.jp-mod-current[title*='{file}']")
-    return tab.locator(f"#{current.get_attribute('data-id')}")
+    current = lab.locator(f".lm-TabBar-tab.jp-mod-current[title*='{file}']")
+    return lab.locator(f"#{current.get_attribute('data-id')}")
 
 
 def scroll_to(notebook, selector):
@@ -86,20 +95,16 @@ def scroll_to(notebook, selector):
     pytest.fail(f"There is no {selector}.")
 
 
-def teachers_controls(tab):
-    controls = tab.locator(".lm-MenuBar-item, .jp-SideBar .lm-TabBar-tab, .jp-Toolbar-item")
+def teachers_controls(lab):
+    controls = lab.locator(".lm-MenuBar-item, .jp-SideBar .lm-TabBar-tab, .jp-Toolbar-item")
     return set(
         TEACHERS.findall(" ".join(controls.evaluate_all("all => all.map(e => e.outerHTML)")))
     )
 
 
-def test_a_learner_goes_from_the_start_page_to_a_chapter_and_its_exercises(lab, tab, responds):
-    tab.goto(lab)
-    start = front(tab, "START_HERE.ipynb")
-    expect(start.get_by_role("heading", name="Tokenbook: start here")).to_be_visible()
+def test_a_learner_goes_from_the_start_page_to_a_chapter_and_its_exercises(lab, start, responds):
     start.get_by_role("link", name="2. Byte-pair encoding").click()
-
-    chapter = front(tab, "chapters/02_bpe.ipynb")
+    chapter = front(lab, "chapters/02_bpe.ipynb")
     scroll_to(chapter, "em:has-text('These outputs are from a run on')")
     scroll_to(chapter, ".jp-OutputArea table")
     chart = scroll_to(chapter, ".jp-OutputArea img")
@@ -109,30 +114,37 @@ def test_a_learner_goes_from_the_start_page_to_a_chapter_and_its_exercises(lab, 
     assert "is not drawn" not in chapter.inner_text()
 
     scroll_to(chapter, "p:has(a:text-is('Start page')) a:text-is('Exercises 2')").click()
-    front(tab, "exercises/02_bpe.ipynb").get_by_role("heading", name="Exercises 2").wait_for()
-    assert not teachers_controls(tab)
-    assert tab.request.get(lab.replace("lab/tree/START_HERE.ipynb", "formgrader")).status == 404
+    front(lab, "exercises/02_bpe.ipynb").get_by_role("heading", name="Exercises 2").wait_for()
+    assert not teachers_controls(lab)
+    assert lab.evaluate("fetch('/formgrader').then(reply => reply.status)") == 404
 
 
-def test_a_term_in_the_glossary_leads_to_its_section(lab, tab):
-    tab.goto(lab)
-    front(tab, "START_HERE.ipynb").get_by_role("link", name="glossary").click()
-    link = front(tab, "glossary.ipynb").locator("a[href*='01_next_token.ipynb#How-good']").first
-    link.click()
-    heading = front(tab, "01_next_token.ipynb").get_by_role("heading", name="How good is a model?")
+def test_a_term_in_the_glossary_leads_to_its_section(lab, start):
+    start.get_by_role("link", name="glossary").click()
+    front(lab, "glossary.ipynb").locator("a[href*='#How-good-is-a-model?']").first.click()
+    heading = front(lab, "01_next_token.ipynb").get_by_role("heading", name="How good is a model?")
     expect(heading).to_be_in_viewport(timeout=PATIENCE)
 
 
-def test_a_figure_in_an_unsigned_notebook_says_why_it_is_not_drawn(lab, tab):
-    tab.goto(lab.replace("START_HERE", "chapters/unsigned"))
-    notebook = front(tab, "unsigned.ipynb")
-    scroll_to(notebook, ".jp-OutputArea :text('This interactive figure is not drawn')")
+def test_the_start_page_adds_up_the_points(start):
+    scroll_to(start, ".jp-CodeCell .cm-content").press("Shift+Enter")
+    total = sum(map(max_points, content.solutions()))
+    expect(start.locator(".jp-OutputArea")).to_contain_text(f"0 of {total}", timeout=PATIENCE)
+
+
+def test_a_figure_in_an_unsigned_notebook_says_why_it_is_not_drawn(lab):
+    lab.locator(".jp-DirListing-item", has_text="unsigned.ipynb").dblclick()
+    notebook = front(lab, "unsigned.ipynb")
+    notebook.get_by_text("This interactive figure is not drawn").wait_for()
     assert not notebook.locator("iframe").count()
 
 
-def test_a_teachers_course_still_has_nbgrader(tab, tmp_path):
+def test_a_teachers_course_still_has_nbgrader(browser, tmp_path):
     init_nbgrader(str(tmp_path / "course"))
-    with jupyter_lab(tmp_path / "course", tmp_path) as url:
-        tab.goto(url.replace("/lab?", "/lab/tree/source/02_bpe/02_bpe.ipynb?"))
-        front(tab, "02_bpe.ipynb").get_by_text("Validate").wait_for()
-        assert {"Nbgrader", "Create Assignment", "Validate"} <= teachers_controls(tab)
+    first_set = "/lab/tree/source/01_next_token/01_next_token.ipynb?"
+    with (
+        jupyter_lab(tmp_path / "course", tmp_path) as url,
+        visit(browser, url.replace("/lab?", first_set)) as lab,
+    ):
+        front(lab, "01_next_token.ipynb").get_by_text("Validate").wait_for()
+        assert {"Nbgrader", "Create Assignment", "Validate"} <= teachers_controls(lab)

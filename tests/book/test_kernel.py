@@ -11,7 +11,7 @@ from support import ROOT, SITE
 from tokenbook.course.content import marks, notebook_bytes, read_notebook
 
 pytestmark = pytest.mark.slow
-PATIENT = {"timeout": 180_000}
+PATIENT = {"timeout": 90_000}
 SOLUTIONS = "exercises/solutions/02_bpe"  # its first cell starts quickly, and may hold any code
 
 

@@ -1,9 +1,10 @@
 """The kernels behind `tokenbook book --serve`."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
-from typing import Any
+from typing import Any, cast
 
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_server.services.kernels.kernelmanager import AsyncMappingKernelManager
@@ -37,6 +38,8 @@ class Kernels(AsyncMappingKernelManager):
     async def start_for_page(self, folder: str) -> str:
         """Start a kernel in a folder of the workspace, and return its id."""
         kernel = await self.start_kernel(kernel_name="python3", path=folder)
+        # Jupyter would restart one that dies, which races with our ending it and leaves a process.
+        cast(Any, self.get_kernel(kernel))._restarter.restart_limit = 0
         self._pages[kernel] = asyncio.Event()
         self._watchers.add(watcher := asyncio.create_task(self._end_with_page(kernel)))
         watcher.add_done_callback(self._watchers.discard)
@@ -44,16 +47,18 @@ class Kernels(AsyncMappingKernelManager):
 
     def notify_disconnect(self, kernel_id: str) -> None:
         super().notify_disconnect(kernel_id)
-        if kernel_id in self._pages and not self.kernel_model(kernel_id)["connections"]:
+        if kernel_id in self._pages and not self._is_connected(kernel_id):
             self._pages[kernel_id].set()
 
     async def _end_with_page(self, kernel: str) -> None:
-        while kernel in self:
-            try:
-                await asyncio.wait_for(self._pages[kernel].wait(), CONNECT_SECONDS)
-            except TimeoutError:
-                if kernel in self and self.kernel_model(kernel)["connections"]:
-                    continue
-            if kernel in self:
-                await self.shutdown_kernel(kernel)
+        gone = self._pages[kernel]
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(gone.wait(), CONNECT_SECONDS)
+        if self._is_connected(kernel):
+            await gone.wait()
         del self._pages[kernel]
+        if kernel in self:
+            await self.shutdown_kernel(kernel)
+
+    def _is_connected(self, kernel: str) -> bool:
+        return kernel in self and self.kernel_model(kernel)["connections"] > 0
