@@ -17,6 +17,7 @@ const KINDS = [
 const ORDER = ["Chapter", "Manual", "Exercises", "Reference", "API", "Solutions"];
 
 const kindOf = (page) => KINDS.find(([folder]) => page.startsWith(folder))[1];
+const chapterOf = (page) => Number(/^chapters\/(\d+)/.exec(page)?.[1]);
 
 /** The index holds Chinese as pairs of neighbouring characters. */
 function inPairs(query) {
@@ -30,7 +31,7 @@ function hits(query) {
   // Sphinx would mark the words on the next page that opens, even inside formulas, breaking them.
   localStorage.removeItem("sphinx_highlight_terms");
   return Search._performSearch(query, stems, excluded, words, names).map(
-    ([page, title, anchor, isName, score]) => ({ page, title, anchor, isName, score, words }),
+    ([page, title, anchor, isName, score]) => ({ page, title, anchor, isName, score, stems, words }),
   );
 }
 
@@ -40,21 +41,33 @@ function apiNames(query) {
   const is = (full) => full.at(-1) === parts.at(-1) && parts.every((part) => full.includes(part));
   return Search.performObjectSearch(parts.at(-1), new Set())
     .filter(([, name]) => is(name.toLowerCase().split(".")))
+    .filter(([, name]) => !(/^[a-z]+$/.test(query) && /[A-Z]/.test(name))) // "cost" is not Bill.cost
     .map(([page, title, anchor]) => ({ page, title, anchor, isName: true, words: new Set() }));
 }
 
-/** Each page once: the chapter that teaches `term` first, and then by kind and by Sphinx's score. */
-function rankedPages(query, term) {
-  const named = term?.names ? hits(term.names[0]) : []; // the chapters say "hallucination" for 幻觉
-  const found = [...hits(query), ...named.map((hit) => ({ ...hit, score: hit.score / 100 }))];
-  const teaches = ({ page }) => Number(Boolean(term?.address.startsWith(`${page}.`)));
-  const rank = ({ page }) => ORDER.indexOf(kindOf(page));
+/** The chapter that "8", "chapter 8" or "第8章" names, as a hit. */
+function numbered(query) {
+  const number = Number(/^(?:ch(?:apter)?\.?|第)?\s*(\d+)\s*章?$/i.exec(query)?.[1]);
+  const pages = Search._index.docnames.filter((page) => chapterOf(page) === number);
+  return pages.map((page) => ({ page, anchor: "", words: new Set() }));
+}
+
+/** Each page once, best first. */
+function rankedPages(query, { exact, subject, usage }) {
+  const found = hits(query);
+  // The chapters say "hallucination" for 幻觉, and "rotary positions" for RoPE.
+  if (subject && (exact.length || !found.length)) found.push(...hits(subject.names[0]));
+  const uses = (stem, page) => Math.log1p(usage.get(stem)?.[chapterOf(page)] ?? 0);
+  const criteria = [
+    ({ page }) => query.startsWith("--") && kindOf(page) === "Manual", // a command's flag
+    ({ page }) => -ORDER.indexOf(kindOf(page)),
+    ({ page }) => Boolean(subject?.address.startsWith(`${page}.`)),
+    ({ anchor, isName }) => Boolean(anchor) && !isName, // a heading
+    ({ page, stems }) => [...stems].reduce((sum, stem) => sum + uses(stem, page), 0),
+    ({ score }) => score,
+  ];
   found.sort(
-    (a, b) =>
-      rank(a) - rank(b) ||
-      teaches(b) - teaches(a) ||
-      b.score - a.score ||
-      a.page.localeCompare(b.page),
+    (a, b) => criteria.map((of) => of(b) - of(a)).find(Boolean) ?? a.page.localeCompare(b.page),
   );
   const seen = new Set();
   return found.filter(({ page }) => !seen.has(page) && seen.add(page));
@@ -122,15 +135,15 @@ function pageResult(hit) {
 
 export async function results(typed) {
   const query = typed.normalize("NFKC").trim();
-  const { exact, related } = await lookUp(query);
-  const names = apiNames(query);
-  const pages = rankedPages(query, exact[0] ?? related[0]).filter(
-    ({ page }) => !names.some((name) => name.page === page),
+  const terms = await lookUp(query);
+  const named = [...apiNames(query), ...numbered(query)];
+  const pages = rankedPages(query, terms).filter(
+    ({ page }) => !named.some((hit) => hit.page === page),
   );
   return [
-    ...exact.map(termResult),
-    ...names.map(pageResult),
-    ...related.map(termResult),
+    ...terms.exact.map(termResult),
+    ...named.map(pageResult),
+    ...terms.related.map(termResult),
     ...pages.map(pageResult),
   ];
 }

@@ -41,7 +41,7 @@ let loading = null;
 function load() {
   loading ??= fetch(new URL("search-terms.json", import.meta.url))
     .then((response) => response.json())
-    .then(({ terms, commands }) => ({
+    .then(({ terms, commands, usage }) => ({
       names: terms.flatMap((term) =>
         term.names.map((name, order) => ({ term, order, ...spelling(name) })),
       ),
@@ -49,6 +49,7 @@ function load() {
         [term.title, term.chinese].map((title) => ({ term, order: -1, ...spelling(title) })),
       ),
       commands,
+      usage: new Map(Object.entries(usage)),
     }))
     .catch((error) => {
       loading = null;
@@ -86,19 +87,26 @@ function mentioned(asked, names, query) {
     .sort((a, b) => a.term.spread - b.term.spread || b.key.length - a.key.length);
 }
 
-/** `exact`: the terms or the command that the query names. `related`: terms that it may mean. */
+/**
+ * `exact`: the terms or the command that the query names. `related`: terms that it may mean.
+ * `subject`: the term that it is about, if any. `usage`: word stems' counts, by chapter.
+ */
 export async function lookUp(query) {
-  const { names, titles, commands } = await load();
+  const { names, titles, commands, usage } = await load();
   const asked = spelling(query);
-  if (!asked.key) return { exact: [], related: [] };
+  if (!asked.key) return { exact: [], related: [], usage };
   const terms = (found) => [...new Set(found.map((name) => name.term))];
   const exact = terms(called(asked, [...titles, ...names]));
-  const related = terms([...completing(asked, names), ...mentioned(asked, names, query)])
+  const isCode = /^\w+[_.][\w.]+$/.test(query); // `max_tokens` is no question about tokens
+  const within = isCode ? [] : mentioned(asked, names, query);
+  const related = terms([...completing(asked, names), ...within])
     .filter((term) => !exact.includes(term))
     .slice(0, Math.max(0, MOST_TERMS - exact.length));
   const [first, second] = units(query);
   const command = `tokenbook ${first === "tokenbook" ? second : units(query).join(" ")}`;
-  return { exact: [...exact, ...commands.filter(({ title }) => title === command)], related };
+  const subject = exact[0] ?? within[0]?.term;
+  exact.push(...commands.filter(({ title }) => title === command));
+  return { exact, related, subject, usage };
 }
 
 /** A list item with one link, to the section that teaches the term or describes the command. */

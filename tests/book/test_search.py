@@ -172,6 +172,14 @@ def test_chapters_come_before_all_other_pages_and_the_teaching_one_leads(search)
     assert [title for title, _ in found[:2]] == ["hallucination", "15. Hallucination"]
 
 
+def test_outside_the_glossary_the_chapter_that_says_most_about_a_word_leads(search):
+    leaders = {"price": "17", "Mamba": "20", "chapter 8": "08", "第12章": "12"}
+    titles = {term.english for term in TERMS}
+    for (query, number), found in zip(leaders.items(), search(*leaders), strict=True):
+        pages = [link for title, link in found if title not in titles]
+        assert pages[0].startswith(f"chapters/{number}"), query
+
+
 def test_an_exact_name_of_the_api_or_a_command_comes_first(search):
     names = "load_tokenizer", "tokenbook.load_tokenizer", "load_tokenizer()"
     assert {found[0][1] for found in search(*names)} == {
@@ -179,7 +187,8 @@ def test_an_exact_name_of_the_api_or_a_command_comes_first(search):
     }
     commands = [f"tokenbook {name}" for name in typer.main.get_command(app).commands]
     assert [found[0][0] for found in search(*commands)] == commands
-    alone, with_flags = search("gradebook", "tokenbook book --serve")
+    alone, with_flags, flag = search("gradebook", "tokenbook book --serve", "--execute")
+    assert flag[0][1].startswith("book/manual/")
     assert alone[0][1] == "book/manual/teaching.html#a-gradebook"
     assert with_flags[0][1] == "book/manual/commands.html#book"
 

@@ -1,12 +1,14 @@
 """A Sphinx extension for finding things: the glossary's anchors, and what the search box knows.
 
 Sphinx's index says which pages hold a word. Beside it goes `search-terms.json`, which says which
-section teaches a term or describes a command.
+section teaches a term or describes a command, and which chapters use a word most.
 """
 
+import functools
 import json
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +87,7 @@ def write_terms(app: Sphinx, failure: Exception | None) -> None:
     if failure:
         return
     root = Path(app.srcdir)
-    chapters = [_prose(path) for path in all_chapters(root)]
+    chapters = {int(path.stem[:2]): _prose(path) for path in all_chapters(root)}
     terms = [
         _described(term, chapters) | place
         for term in read_glossary(root)
@@ -96,7 +98,8 @@ def write_terms(app: Sphinx, failure: Exception | None) -> None:
         for name, (page, heading) in COMMANDS.items()
         if (place := _place(app, f"book/manual/{page}", heading))
     ]
-    text = json.dumps({"terms": terms, "commands": commands}, ensure_ascii=False)
+    data = {"terms": terms, "commands": commands, "usage": _usage(chapters)}
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
     Path(app.outdir, "_static", "search-terms.json").write_text(text, encoding="utf-8")
 
 
@@ -105,14 +108,25 @@ def _prose(chapter: Path) -> str:
     return " ".join(cell["source"] for cell in cells if cell["cell_type"] == "markdown").lower()
 
 
-def _described(term: Term, chapters: list[str]) -> dict[str, Any]:
+def _usage(chapters: dict[int, str]) -> dict[str, dict[int, int]]:
+    """For each stem in Sphinx's index, how often the few chapters that use it most do so."""
+    language = EnglishWithChinese({})
+    stem = functools.cache(language.stem)
+    counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for number, prose in chapters.items():
+        for word in filter(language.word_filter, language.split(prose)):
+            counts[stem(word)][number] += 1
+    return {word: dict(uses.most_common(3)) for word, uses in counts.items() if uses.total() > 2}
+
+
+def _described(term: Term, chapters: dict[int, str]) -> dict[str, Any]:
     return {
         "title": term.english,
         "chinese": term.chinese,
         "meaning": term.meaning,
         "names": term.names,
         # Of two terms in one question, the one that fewer chapters use is likelier its subject.
-        "spread": sum(term.names[0].lower() in prose for prose in chapters),
+        "spread": sum(term.names[0].lower() in prose for prose in chapters.values()),
     }
 
 
