@@ -1,13 +1,14 @@
+import functools
 import os
 import re
 import shutil
 import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from support import SITE
-from tokenbook.course.publishing.site import site_server
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,8 @@ def browser():
 def address():
     """Under a sub-path, as on GitHub Pages, so that a link from the root would break."""
     assert SITE.is_dir(), "Build the book first: tokenbook book"
-    with site_server(SITE.parent, 0) as server:
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=SITE.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/{SITE.name}"
         server.shutdown()

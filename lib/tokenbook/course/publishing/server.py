@@ -102,7 +102,7 @@ def _settings(workspace: Path, state: str) -> Config:
             "page_config_data": {"buildAvailable": False, "buildCheck": False},
         },
     }
-    lab = {
+    lab: dict[str, Any] = {
         "labextensions_path": [],  # their halves in the server are not loaded
         "extension_manager": "readonly",
         "workspaces_dir": state,  # or it would reopen the tabs of the user's own JupyterLab

@@ -1,12 +1,10 @@
 """Build the book into a static site."""
 
-import functools
 import importlib.util
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tokenbook.core.errors import InputError, TokenbookError
@@ -56,12 +54,3 @@ def _run_sphinx(root: Path) -> None:
         # Sphinx warns only about pages that it reads, so a second build would pass in silence.
         shutil.rmtree(pages_read, ignore_errors=True)
         raise TokenbookError("The book did not build. The warnings above name the pages.")
-
-
-def site_server(site: Path, port: int) -> ThreadingHTTPServer:
-    """A server for the built site that only this machine can reach. Port 0 takes a free one."""
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=site)
-    try:
-        return ThreadingHTTPServer(("127.0.0.1", port), handler)
-    except (OSError, OverflowError) as error:
-        raise InputError(f"Port {port} cannot be used ({error}). Choose another --port.") from None
