@@ -29,7 +29,7 @@ class Kernels(AsyncMappingKernelManager):
         self._pages: dict[str, asyncio.Event] = {}  # set when the page has gone
         self._watchers: set[asyncio.Task[None]] = set()
 
-    async def start_kernel(self, *args: Any, **options: Any) -> Any:
+    async def start_kernel(self, *args: Any, **options: Any) -> str:  # type: ignore[override]
         added = dict(options.get("env", {}).items() - os.environ.items())
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}  # cells still show it
         options |= quiet | {"env": kernel_environment() | added}
