@@ -6,8 +6,9 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -40,7 +41,11 @@ def jupyter_lab(folder, home):
             time.sleep(0.1)
         yield url[1]
     finally:
-        server.terminate()
+        # Asked to stop while it starts a kernel, Jupyter can wait for one of its threads for ever.
+        if server.poll() is None:
+            for process in [server, *psutil.Process(server.pid).children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
         server.wait()
 
 
