@@ -11,6 +11,11 @@ from playwright.sync_api import sync_playwright
 from support import SITE
 
 
+class Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 @pytest.fixture(scope="module")
 def browser():
     program = os.environ.get("TOKENBOOK_BROWSER") or shutil.which("chromium")
@@ -25,7 +30,7 @@ def browser():
 def address():
     """Under a sub-path, as on GitHub Pages, so that a link from the root would break."""
     assert SITE.is_dir(), "Build the book first: tokenbook book"
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=SITE.parent)
+    handler = functools.partial(Quiet, directory=SITE.parent)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/{SITE.name}"

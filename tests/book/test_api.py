@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from support import ROOT
+from support import ROOT, SITE
 
 PAGE = (ROOT / "book/manual/api.md").read_text(encoding="utf-8")
 PACKAGES = dict(re.findall(r"automodule:: (\S+)\n(.*?)```", PAGE, re.DOTALL))
@@ -83,6 +83,13 @@ def test_every_argument_and_result_is_explained(package):
     found = [f"{name}: {fault}" for name, entry in shown.items() for fault in faults(entry)]
     assert shown
     assert not found, "\n".join(found)
+
+
+@pytest.mark.slow
+def test_the_built_page_has_every_entry():
+    built = (SITE / "book/manual/api.html").read_text(encoding="utf-8")
+    names = [f"{package}.{name}" for package in PACKAGES for name, _ in entries(package)]
+    assert not [name for name in names if f'id="{name}"' not in built]
 
 
 def test_a_docstring_that_has_drifted_is_caught():

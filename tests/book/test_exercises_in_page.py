@@ -35,7 +35,7 @@ CHECK = """async ([id, source]) => {
     const { checks } = await checkExercise(exercise, () => {}, new AbortController().signal);
     const { points } = work.standing(exercise);
     localStorage.clear();
-    return [points, Object.values(checks).map(({ message }) => message.split("\\n")[0])];
+    return [points, exercise.checks.map(({ id }) => checks[id].message.split("\\n")[0])];
 }"""
 
 

@@ -28,7 +28,7 @@ _SERVED = (RECORD_FILE, WEIGHTS_FILE, "tokenizer.json")
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("env-get-outdated", lambda app, *_: [app.config.root_doc])  # the model may be new
     app.connect("doctree-resolved", fill_page)
-    app.connect("html-page-context", add_assets)
+    app.connect("html-page-context", add_assets, priority=600)  # after MathJax is added
     return {"parallel_read_safe": True}
 
 
@@ -82,3 +82,6 @@ def add_assets(app: Sphinx, page: str, template: str, context: dict[str, Any], t
         app.add_css_file("home/home.css")
         if 'id="machine"' in context["body"]:
             app.add_js_file("home/main.js", type="module")
+        if 'class="math' not in context["body"]:  # Sphinx sends 1 MB for the chapters' formulas
+            scripts = context["script_files"]
+            scripts[:] = [script for script in scripts if "mathjax/" not in script.filename]
