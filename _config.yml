@@ -59,6 +59,7 @@ sphinx:
     nb_merge_streams: true
     napoleon_use_ivar: true
     add_module_names: false
+    toc_object_entries_show_parents: hide
     autodoc_member_order: bysource
     autodoc_typehints: none
     autodoc_preserve_defaults: true
