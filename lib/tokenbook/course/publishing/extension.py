@@ -1,6 +1,5 @@
 """The Sphinx extension for the site as a whole: links between chapters, and the files it serves."""
 
-import re
 import shutil
 from html import escape
 from pathlib import Path
@@ -9,12 +8,11 @@ from typing import Any
 from docutils import nodes
 from sphinx.application import Sphinx
 
+from tokenbook.course.content import CHAPTER_MENTION
 from tokenbook.course.publishing.copies import write_copies
 from tokenbook.course.publishing.notebook_pages import NOTEBOOK_PAGE
 from tokenbook.course.publishing.repository import find_repository
 from tokenbook.course.publishing.runtime import fetch_runtime
-
-_MENTION = re.compile(r"\b[Cc]hapter (\d+)\b")
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
@@ -59,7 +57,7 @@ def link_chapters(app: Sphinx, tree: nodes.document, page: str) -> None:
         for text in [child for child in paragraph.children if isinstance(child, nodes.Text)]:
             pieces: list[nodes.Node] = []
             done = 0
-            for mention in _MENTION.finditer(text):
+            for mention in CHAPTER_MENTION.finditer(text):
                 if (target := chapters.get(int(mention[1]), page)) not in linked:
                     linked.add(target)
                     uri = app.builder.get_relative_uri(page, target)
