@@ -84,4 +84,4 @@ def add_assets(app: Sphinx, page: str, template: str, context: dict[str, Any], t
             app.add_js_file("home/main.js", type="module")
         if 'class="math' not in context["body"]:  # Sphinx sends 1 MB for the chapters' formulas
             scripts = context["script_files"]
-            scripts[:] = [script for script in scripts if "mathjax/" not in script.filename]
+            scripts[:] = [script for script in scripts if "mathjax/" not in str(script.filename)]
