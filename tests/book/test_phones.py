@@ -29,7 +29,7 @@ def phone(page, address):
     class Phone:
         def open(self, name):
             page.goto(f"{address}/{name}.html")
-            page.evaluate("window.MathJax?.startup.promise")
+            page.evaluate("window.MathJax?.startup?.promise")
 
         def tap(self, target):
             target.scroll_into_view_if_needed()
@@ -44,8 +44,8 @@ def phone(page, address):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        ("chapters/04_attention", {"PRE", "MJX-CONTAINER"}),
-        ("chapters/17_token_economics", {"PRE", "DIV"}),
+        ("chapters/04_attention", {"PRE", "DIV"}),
+        ("chapters/17_token_economics", {"PRE", "MJX-CONTAINER"}),
         ("book/manual/commands", {"PRE", "DIV"}),
     ],
 )
