@@ -41,8 +41,9 @@ def test_thirty_submissions_give_the_right_gradebook(tmp_path):
     save(inbox / "=SUM(1+1).ipynb", ["generate"])
     save(inbox / "twice" / "new.ipynb", ["softmax"]), save(inbox / "twice" / "old.ipynb")
     save(inbox / "blank" / "a.ipynb", [])
-    published = published_notebooks(Repository("file:///absent", "0"))[f"exercises/{FIRST}.ipynb"]
-    save(inbox / "colab.ipynb", start=published)
+    put(wheel := tmp_path / "tokenbook-0-py3-none-any.whl", b"")
+    published = published_notebooks(wheel, Repository("file:///absent", "0"))
+    save(inbox / "colab.ipynb", start=published[f"exercises/{FIRST}.ipynb"])
     put(inbox / "cut" / f"{FIRST}.ipynb", content.solutions()[FIRST].read_bytes()[:2000])
     put(inbox / "other.ipynb", b'{"cells": []}')
     put(inbox / "archive.zip", b"PK")
