@@ -6,13 +6,13 @@ import pytest
 from nbgrader.api import Gradebook
 
 from classroom import FIRST, SECOND, WORTH, put, save, snapshot, table
-from support import run_python
+from support import ROOT, run_python
 from tokenbook.core import InputError
 from tokenbook.course import content
 from tokenbook.course.grading import grade_class, grade_notebook
 from tokenbook.course.grading.nbgrader_course import init_nbgrader
 from tokenbook.course.handouts import handout
-from tokenbook.course.publishing.copies import published_notebooks
+from tokenbook.course.publishing.copies import published_notebooks, wheel_name
 from tokenbook.course.publishing.repository import Repository
 from tokenbook.course.workspace import init_workspace
 
@@ -41,7 +41,7 @@ def test_thirty_submissions_give_the_right_gradebook(tmp_path):
     save(inbox / "=SUM(1+1).ipynb", ["generate"])
     save(inbox / "twice" / "new.ipynb", ["softmax"]), save(inbox / "twice" / "old.ipynb")
     save(inbox / "blank" / "a.ipynb", [])
-    put(wheel := tmp_path / "tokenbook-0-py3-none-any.whl", b"")
+    put(wheel := tmp_path / wheel_name(ROOT), b"")
     published = published_notebooks(wheel, Repository("file:///absent", "0"))
     save(inbox / "colab.ipynb", start=published[f"exercises/{FIRST}.ipynb"])
     put(inbox / "cut" / f"{FIRST}.ipynb", content.solutions()[FIRST].read_bytes()[:2000])
