@@ -52,14 +52,18 @@ def compare_logits(name: str, text: str, ask: Callable[..., Any], file: str) -> 
     same = [endless.generate(p, 32, 0).token_ids == ask("greedy", name, p, 32) for p in prompts]
     theirs = np.concatenate([their_logits(ids, "float32") for ids in prompts])
     exact = np.concatenate([their_logits(ids, "float64") for ids in prompts])
-    gaps = np.abs(np.concatenate([lm.logits(ids) for ids in prompts]) - theirs).max(axis=-1)
+    ours = np.concatenate([lm.logits(ids) for ids in prompts])
+    gaps = np.abs(ours - theirs).max(axis=-1)
     return {
         "same_greedy_text": all(same),
         "positions": len(gaps),
         "positions_over_tolerance": int((gaps > TOLERANCE).sum()),
         "median_logit_gap": float(np.median(gaps)),
         "largest_logit_gap": float(gaps.max()),
-        "peers_own_gap_from_float64": float(np.abs(theirs - exact).max()),
+        "median_and_largest_gap_from_float64": {
+            side: np.quantile(np.abs(logits - exact).max(axis=-1), [0.5, 1]).tolist()
+            for side, logits in (("ours", ours), ("theirs", theirs))
+        },
     }
 
 

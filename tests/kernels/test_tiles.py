@@ -44,6 +44,14 @@ def test_it_equals_the_jax_path_and_float64(kind, shape):
     np.testing.assert_array_equal(tiled.untile(), np.asarray(held, np.float32))
 
 
+@pytest.mark.parametrize("rows", [1, 6])
+def test_a_long_sum_keeps_its_digits(rows):
+    """Added up one by one in float32, these terms are wrong by as much as 5e-6 of their sum."""
+    random = np.random.default_rng(0)
+    x, w = random.random((rows, 8192), np.float32), random.random((8192, 64), np.float32)
+    np.testing.assert_allclose(matmul(x, tile(w, jnp.float32)), np.float64(x) @ w, rtol=6e-7)
+
+
 @pytest.mark.parametrize("kind", KINDS[:3])
 def test_a_table_gives_its_rows(kind):
     _, held = case(kind, 1, 70, 45)

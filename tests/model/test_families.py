@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 import tokenbook
 from support import LLAMA, ROOT, random_lm, random_model
-from tokenbook.core import InputError, RopeScaling
+from tokenbook.core import FormatError, InputError, RopeScaling
 from tokenbook.evaluation.masked_pass import masked_pass
 from tokenbook.inference import CachedDecoder, Sampling, steps
 from tokenbook.inference.scoring import Span, row_nats
@@ -95,6 +95,20 @@ def test_yarn_added_to_a_config_lengthens_its_window():
     config = config_from_json(STORED["Qwen2"]["config"] | {"rope_scaling": yarn, "rope_theta": 50})
     assert (config.window, config.rope_theta) == (1024, 50)
     assert config.rope_scaling.attention_factor == pytest.approx(1.1386, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"factor": "4"},
+        {"original_max_position_embeddings": 64.5},
+        {"max_position_embeddings": "256"},
+    ],
+)
+def test_a_bad_rotary_setting_is_named(change):
+    record = STORED["Qwen3, YaRN"]["config"]
+    with pytest.raises(FormatError, match=f"{next(iter(change))} must be"):
+        config_from_json(record | change | {"rope_parameters": record["rope_parameters"] | change})
 
 
 @pytest.mark.slow

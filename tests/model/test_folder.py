@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 import tokenbook
 from support import GPT, GPT2, LLAMA, SMOLLM2, random_lm, references
 from tokenbook.core import FormatError, InputError
+from tokenbook.model.hf import quantized
 from tokenbook.model.hf.config import config_from_json, config_to_json
 
 IDS = [3, 1, 4, 1, 5, 9, 2, 6]
@@ -145,6 +146,18 @@ def test_tied_weights_may_be_stored_as_the_head_alone(config, tmp_path):
     np.testing.assert_array_equal(
         tokenbook.load(tmp_path, "float32").logits(IDS), random_lm(config).logits(IDS)
     )
+
+
+def test_such_a_file_loads_again_from_its_kept_quantised_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(quantized, "_SMALLEST_KEPT", 0)
+    monkeypatch.setattr(quantized, "_DISK_LEFT", 0)
+    monkeypatch.setattr(quantized, "cache_folder", lambda: tmp_path)
+    random_lm(LLAMA).save(folder := tmp_path / "model")
+    edit_tensors(folder, lambda t: t.update({"lm_head.weight": t.pop("model.embed_tokens.weight")}))
+    first = tokenbook.load(folder, "float32", "int8")
+    assert any(tmp_path.glob("quantized/*/embedding*"))
+    again = tokenbook.load(folder, "float32", "int8")
+    np.testing.assert_array_equal(again.logits(IDS), first.logits(IDS))
 
 
 @pytest.mark.parametrize(

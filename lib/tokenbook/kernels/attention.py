@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float, Int
 
 from tokenbook.kernels import native
+from tokenbook.kernels.devices import compute_capability
 from tokenbook.kernels.platforms import cpu_or_else
 
 Attend = Callable[..., Float[Array, "B H T C"]]
@@ -62,8 +63,7 @@ def _on_own_rows(kernel: Attend) -> Attend:
 @functools.cache
 def has_cudnn() -> bool:
     """Whether the GPU is one of NVIDIA's with FlashAttention, from the A100 on."""
-    capability = str(getattr(jax.local_devices()[0], "compute_capability", "0")).split(".")[0]
-    return capability.isdigit() and int(capability) >= 8
+    return (compute_capability() or 0) >= 8
 
 
 def cudnn_attention(
@@ -112,12 +112,12 @@ def in_place(
 
 
 def cpu_attention(*arrays: Array, window: int | None) -> Float[Array, "B H T C"]:
-    """Causal attention by cpu/attention.h, of the arrays that `in_place` takes."""
+    """Causal attention by cpu/attention.h, of the arrays of `in_place`, with float32 queries."""
     queries, keys, values, tables, positions = arrays
     (B, _, T, _), result = queries.shape, jax.ShapeDtypeStruct(queries.shape, jnp.float32)
     indices = (a.astype(jnp.int32) for a in (tables, jnp.broadcast_to(positions, (B, T))))
     call = jax.ffi.ffi_call(native.ATTENTION, result, vmap_method="sequential")
-    return call(queries.astype(jnp.float32), keys, values, *indices, window=window or 2**31)
+    return call(queries, keys, values, *indices, window=window or 2**31)
 
 
 def in_tiles(online: Attend, queries: Float[Array, "B H T C"], *arguments: Any) -> Array:

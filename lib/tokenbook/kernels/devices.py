@@ -34,12 +34,16 @@ def total_memory() -> int:
     return stats.get("bytes_limit") or psutil.virtual_memory().total
 
 
+def compute_capability() -> int | None:
+    """The generation of an NVIDIA GPU, such as 8 for the A100. Other devices have none."""
+    major = str(getattr(jax.local_devices()[0], "compute_capability", "")).split(".")[0]
+    return int(major) if major.isdigit() else None
+
+
 def choose_dtype(name: str | None = None) -> jnp.dtype:
     """The named dtype, or else bfloat16 where the accelerator multiplies it natively."""
     if name is None:
-        device = jax.local_devices()[0]
-        capability = str(getattr(device, "compute_capability", "8"))  # 8 is NVIDIA's first with it
-        native = device.platform != "cpu" and capability.split(".")[0] not in ("5", "6", "7")
+        native = jax.local_devices()[0].platform != "cpu" and (compute_capability() or 8) >= 8
         name = "bfloat16" if native else "float32"
     check_choice("dtype", name, DTYPES)
     return jnp.dtype(name)

@@ -21,6 +21,11 @@ _MIN_THREADED_SIZE = 2**18  # weights
 class StoredMatrix:
     """A weight matrix in another layout or number format, which brings its own product."""
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes of memory that it takes."""
+        return sum(array.nbytes for array in jax.tree.leaves(self))
+
     def product(self, x: Float[Array, "B T inputs"]) -> Float[Array, "B T outputs"]:
         raise NotImplementedError
 

@@ -67,11 +67,6 @@ class Quantized(StoredMatrix):
         """The number of weights."""
         return self.inputs * self.outputs
 
-    @property
-    def nbytes(self) -> int:
-        """The bytes of memory that it takes."""
-        return sum(array.nbytes for array in jax.tree.leaves(self))
-
     def codes(self) -> Int8[Array, "inputs outputs"]:
         """A code from -128 to 127 for each weight."""
         if isinstance(self.stored, Packed):

@@ -36,11 +36,6 @@ class Tiled(StoredMatrix):
     dtype: np.dtype = field(metadata={"static": True})  # that of the model around it
     table: bool = field(metadata={"static": True})  # if so, it stands for [outputs, inputs]
 
-    @property
-    def nbytes(self) -> int:
-        """The bytes of memory that it takes."""
-        return sum(array.nbytes for array in jax.tree.leaves(self))
-
     def product(self, x: Float[Array, "B T inputs"]) -> Float[Array, "B T outputs"]:
         """x @ this matrix, in float32. It has no gradient."""
         rows = x.reshape(-1, self.inputs).astype(jnp.float32)

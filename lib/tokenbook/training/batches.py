@@ -44,11 +44,15 @@ def short_batch_at(
 ) -> Int[np.ndarray, "4*B T/4+1"]:
     """The same text as the first `steps` of `batch_at`, cut into shorter windows and shuffled."""
     first, rows, length = step - step % _SHUFFLED_STEPS, PIECES * batch_size, window // PIECES
-    count = min(steps - first, _SHUFFLED_STEPS)
-    order = np.random.default_rng([seed, first, 1]).permutation(count * rows).reshape(count, rows)
+    order = _shuffled_pieces(seed, first, min(steps - first, _SHUFFLED_STEPS), rows)
     windows, pieces = np.divmod(first * rows + np.sort(order[step - first]), PIECES)
     starts = _starts(windows.tolist(), len(tokens), window, seed) + pieces * length
     return tokens.take(np.add.outer(starts, np.arange(length + 1)), mode="wrap")
+
+
+@functools.lru_cache(maxsize=1)
+def _shuffled_pieces(seed: int, first: int, steps: int, rows: int) -> Int[np.ndarray, "steps rows"]:
+    return np.random.default_rng([seed, first, 1]).permutation(steps * rows).reshape(steps, rows)
 
 
 def _starts(windows: Iterable[int], length: int, window: int, seed: int) -> np.ndarray:

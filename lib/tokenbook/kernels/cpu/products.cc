@@ -57,24 +57,31 @@ struct Prefetcher {
 template <typename Format, int R>
 void multiply_tile(const uint32_t* x, int64_t steps, const uint32_t* strip, Prefetcher& ahead,
                    typename Format::Sums (*result)[PARTS]) {
+  using Sums = typename Format::Sums;
   constexpr int SETS = R < 3 ? 2 : 1;  // with few rows, each addition would wait for the last
-  typename Format::Sums sums[SETS][R][PARTS] = {};
+  // A long sum of floats rounds away more of each term, so floats are added up in blocks.
+  const int64_t block = std::is_same_v<Sums, Floats> ? 128 : steps;
   Prefetcher prefetcher = ahead;
-  for (const uint32_t* end = x + steps; x < end; x += Format::STEPS) {
-    UNROLLED (int row = 0; row < Format::WORDS; row++) prefetcher.advance();
-    UNROLLED (int step = 0; step < Format::STEPS; step++) {
-      typename Format::Sums weights[PARTS];
-      UNROLLED (int p = 0; p < PARTS; p++) weights[p] = Format::weights(strip + p * LANES, step);
-      UNROLLED (int r = 0; r < R; r++) UNROLLED (int p = 0; p < PARTS; p++) {
-        auto& sum = sums[step % SETS][r][p];
-        sum = multiply_add(sum, weights[p], x + r * steps + step);
+  for (int64_t done = 0; done < steps; done += block) {
+    Sums sums[SETS][R][PARTS] = {};
+    for (const uint32_t* end = x + std::min(block, steps - done); x < end; x += Format::STEPS) {
+      UNROLLED (int row = 0; row < Format::WORDS; row++) prefetcher.advance();
+      UNROLLED (int step = 0; step < Format::STEPS; step++) {
+        Sums weights[PARTS];
+        UNROLLED (int p = 0; p < PARTS; p++) weights[p] = Format::weights(strip + p * LANES, step);
+        UNROLLED (int r = 0; r < R; r++) UNROLLED (int p = 0; p < PARTS; p++) {
+          Sums& sum = sums[step % SETS][r][p];
+          sum = multiply_add(sum, weights[p], x + r * steps + step);
+        }
       }
+      strip += Format::WORDS * STRIP;
     }
-    strip += Format::WORDS * STRIP;
+    UNROLLED (int r = 0; r < R; r++) UNROLLED (int p = 0; p < PARTS; p++) {
+      const Sums sum = SETS == 2 ? sums[0][r][p] + sums[SETS - 1][r][p] : sums[0][r][p];
+      result[r][p] = done ? result[r][p] + sum : sum;
+    }
   }
   ahead = prefetcher;
-  UNROLLED (int r = 0; r < R; r++) UNROLLED (int p = 0; p < PARTS; p++)
-    result[r][p] = SETS == 2 ? sums[0][r][p] + sums[SETS - 1][r][p] : sums[0][r][p];
 }
 
 // The tile for `rows` rows, which is at most R.

@@ -136,6 +136,7 @@ def _llama(record: Record) -> ModelConfig:
     require_setting(record.get("mlp_bias", False), "mlp_bias", bias)
     scaling, window = scaling_from_json(kind, rope), record["max_position_embeddings"]
     if scaling and scaling.kind == "yarn":  # Qwen's instructions add it, and leave the window
+        check_integer("max_position_embeddings", window, 1)
         window = max(window, int(scaling.factor * scaling.original_window))
     heads = record["num_attention_heads"]
     return ModelConfig(

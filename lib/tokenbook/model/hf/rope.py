@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenbook.core.config import RopeScaling
-from tokenbook.core.errors import InputError
+from tokenbook.core.errors import InputError, check_integer, check_number
 
 _TURNS = {"llama3": ("low_freq_factor", "high_freq_factor"), "yarn": ("beta_slow", "beta_fast")}
 
@@ -18,11 +18,13 @@ def scaling_from_json(kind: Any, rope: Mapping[str, Any]) -> RopeScaling | None:
         return RopeScaling(kind=kind, factor=rope["factor"])
     original = rope.get("original_max_position_embeddings", rope["max_position_embeddings"])
     factor, (slow, fast) = rope["factor"], _TURNS[kind]
+    check_integer("original_max_position_embeddings", original, 1)
+    check_number("factor", factor, 1)
     if kind == "llama3":
         settings = {"slow_turns": rope[slow], "fast_turns": rope[fast]}
     else:
         settings = {"slow_turns": rope.get(slow) or 1, "fast_turns": rope.get(fast) or 32}
-        usual, given = 0.1 * math.log(max(factor, 1)) + 1, rope.get("attention_factor")
+        usual, given = 0.1 * math.log(factor) + 1, rope.get("attention_factor")
         settings["attention_factor"] = usual if given is None else given
     return RopeScaling(kind=kind, factor=factor, original_window=original, **settings)
 
